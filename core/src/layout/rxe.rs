@@ -1,0 +1,1 @@
+//! Queue entries of rxe.

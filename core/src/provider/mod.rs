@@ -1,0 +1,130 @@
+//! What the protocols ask of a device: one reliable queue pair and its completions.
+//!
+//! The caller checks for room once, posts without failure, and rings once, so a sequence of
+//! requests is never half posted. Discovery and connection are outside these traits.
+
+mod completion;
+mod limits;
+mod request;
+
+use core::sync::atomic::{Ordering, fence};
+
+pub use completion::{Completion, Event, Fault, Status, Ticket};
+pub use limits::{Capabilities, Limits};
+pub use request::{Access, Atomic, Flags, Imm, Local, Remote, Source};
+
+/// The send and receive queues of one reliable connection.
+///
+/// A request is *unfinished* from when it is posted until [`retire`](Self::retire) counts it.
+/// Every posting method has the same duties for its caller, the **posting rules**:
+///
+/// - fewer than [`Limits::send_depth`] requests are unfinished;
+/// - inline bytes are at most [`Limits::max_inline`];
+/// - the operation is among [`Limits::capabilities`];
+/// - registered memory stays mapped until the request is finished or [`stop`](Self::stop) has
+///   succeeded, and no reference covers memory that the device will write.
+///
+/// An empty source or destination is legal, and reaches the device as no segment at all.
+///
+/// # Safety
+///
+/// The implementation touches only memory that was posted, and none once its request is
+/// finished, its receive has completed or `stop` has succeeded. It executes requests in order,
+/// except that a later one may overtake a READ or an atomic unless it has [`Flags::FENCE`].
+pub unsafe trait QueuePair {
+    /// The number that this queue pair's completions carry.
+    fn id(&self) -> u32;
+
+    /// What the device granted. Only [`Capabilities::IN_ORDER_PLACEMENT`] may change, when the
+    /// connection is established.
+    fn limits(&self) -> Limits;
+
+    /// Posts an RDMA WRITE. With an immediate, it also consumes one of the peer's receives.
+    ///
+    /// # Safety
+    ///
+    /// The [posting rules](QueuePair).
+    unsafe fn write(&mut self, from: Source<'_>, to: Remote, imm: Option<Imm>, flags: Flags);
+
+    /// Posts a SEND.
+    ///
+    /// # Safety
+    ///
+    /// The [posting rules](QueuePair).
+    unsafe fn send(&mut self, from: Source<'_>, flags: Flags);
+
+    /// Posts an RDMA READ of `into.len` bytes.
+    ///
+    /// # Safety
+    ///
+    /// The [posting rules](QueuePair), and `flags` has no [`Flags::FENCE`], which siw refuses.
+    unsafe fn read(&mut self, from: Remote, into: Local, flags: Flags);
+
+    /// Posts an atomic operation, which stores the word's earlier value in `into`, in the CPU's
+    /// byte order. A provider without [`Capabilities::ATOMICS`] is never asked.
+    ///
+    /// # Safety
+    ///
+    /// The [posting rules](QueuePair). Both addresses are multiples of 8, and `into.len` is 8.
+    unsafe fn atomic(&mut self, operation: Atomic, at: Remote, into: Local, flags: Flags) {
+        let _ = (operation, at, into, flags);
+    }
+
+    /// Posts a receive, which takes effect without [`ring`](Self::ring). Receives complete in
+    /// the order posted.
+    ///
+    /// # Safety
+    ///
+    /// Fewer than [`Limits::recv_depth`] receives await [`CompletionQueue::poll`]. `into` is not
+    /// empty, and stays mapped and unreferenced until it completes or `stop` has succeeded.
+    unsafe fn post_recv(&mut self, into: Local);
+
+    /// Takes note of an [`Event::Finished`], and returns how many more requests are now
+    /// finished, counting from the oldest. That is zero while an earlier READ is outstanding,
+    /// on a device that completes out of order.
+    ///
+    /// # Safety
+    ///
+    /// Every ticket of this queue pair is passed once, in the order polled, and no other.
+    unsafe fn retire(&mut self, ticket: Ticket) -> u32;
+
+    /// Keeps later loads after earlier ones, for memory that the device writes. Polled delivery
+    /// calls it between a marker and its record. The default suits a device that is software on
+    /// this machine's CPUs.
+    #[inline]
+    fn acquire_barrier(&self) {
+        fence(Ordering::Acquire);
+    }
+
+    /// Finishes earlier loads and stores before later stores reach the device. It precedes a
+    /// return of ring space, so that the peer cannot overwrite bytes still being read or
+    /// cleared. The default suits a device that is software on this machine's CPUs.
+    #[inline]
+    fn release_barrier(&self) {
+        fence(Ordering::Release);
+    }
+
+    /// Hands the requests posted since the last call to the device. Does nothing if there are
+    /// none.
+    fn ring(&mut self) -> Result<(), Fault>;
+
+    /// Ends the device's work for good. Outstanding requests and receives need not complete.
+    /// After success, further calls succeed and do nothing, and nothing more may be posted.
+    fn stop(&mut self) -> Result<(), Fault>;
+}
+
+/// Where the completions of one or more queue pairs arrive.
+///
+/// # Safety
+///
+/// The implementation reports only finished work, and only after the barrier that makes the
+/// device's writes visible. It reports every request that has [`Flags::SIGNALLED`], and may
+/// report others.
+pub unsafe trait CompletionQueue {
+    /// Takes the oldest completion.
+    fn poll(&mut self) -> Option<Completion>;
+
+    /// Asks for one wake-up at the next completion. One that arrived earlier wakes nobody, so
+    /// poll again before sleeping.
+    fn arm(&mut self) -> Result<(), Fault>;
+}

@@ -1,0 +1,1 @@
+//! Flow-controlled message channels over RDMA.

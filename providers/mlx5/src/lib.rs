@@ -1,0 +1,1 @@
+//! immring's provider for ConnectX and BlueField queues.

@@ -1,0 +1,1 @@
+//! A deterministic in-memory RDMA device for immring.

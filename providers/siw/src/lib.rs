@@ -1,0 +1,1 @@
+//! immring's provider for the Linux soft-iWARP driver.

@@ -1,0 +1,1 @@
+//! Bindings to libibverbs, librdmacm and libmlx5, loaded at run time.

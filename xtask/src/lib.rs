@@ -1,0 +1,1 @@
+//! Builds, provisions and tests immring.
