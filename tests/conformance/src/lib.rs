@@ -1,1 +1,5 @@
-//! What every provider must do.
+//! One suite that every provider passes.
+
+mod harness;
+
+pub use harness::{End, Expected, Harness, Keys, Shape};
