@@ -1,1 +1,37 @@
-//! Owned rdma-core objects, connection set-up and a plain libibverbs provider for immring.
+//! Owned rdma-core objects, connection set-up, and a provider for any NIC.
+//!
+//! Applications use the `immring` crate. This one is for those who write a provider, by
+//! implementing [`Driver`], or who drive one themselves.
+//!
+//! Every object keeps alive what it was made from, so any order of dropping tears down in the
+//! order that devices need. The exception is posted memory: stop the queue pair before dropping
+//! the [`Region`]s that its requests name. In a forked child, inherited objects are unusable and
+//! dropping them does nothing.
+
+mod channel;
+mod context;
+mod device;
+mod domain;
+mod driver;
+mod error;
+mod events;
+mod fork;
+mod mapping;
+mod os;
+mod port;
+mod queues;
+mod region;
+
+pub use channel::CompletionChannel;
+pub use context::{Context, device_names};
+pub use device::{Device, DeviceLimits, DriverKind, Transport};
+pub use domain::ProtectionDomain;
+pub use driver::{DeviceCq, DeviceQp, Driver, QueueSizes};
+pub use error::{Error, Result};
+pub use events::{AsyncFailure, Watch};
+pub use fork::Generation;
+pub use mapping::{Mapping, page_size};
+pub use port::{Gid, GidKind, LinkLayer, Mtu, Port, PortState};
+pub use queues::{LibraryCq, LibraryQp};
+pub use rdma_core_sys as sys;
+pub use region::{Region, locked_memory_limit};

@@ -1,0 +1,74 @@
+//! Completion channels.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use rdma_core_sys::ibv_comp_channel;
+
+use crate::{Context, Error, Result, os};
+
+/// A non-blocking descriptor that becomes readable when an armed completion queue gets an entry.
+/// It must outlive that queue.
+#[derive(Debug)]
+pub struct CompletionChannel {
+    channel: NonNull<ibv_comp_channel>,
+    context: Arc<Context>,
+}
+
+// SAFETY: libibverbs lets any threads use a channel at once.
+unsafe impl Send for CompletionChannel {}
+// SAFETY: as above.
+unsafe impl Sync for CompletionChannel {}
+
+impl CompletionChannel {
+    /// Creates a channel.
+    pub fn new(context: &Arc<Context>) -> Result<Self> {
+        context.generation().check()?;
+        // SAFETY: the context is open.
+        let channel = unsafe { (context.verbs().ibv_create_comp_channel)(context.as_ptr()) };
+        let channel = os::created("create a completion channel", channel)?;
+        let channel = Self { channel, context: context.clone() };
+        os::set_nonblocking(channel.as_fd())?;
+        Ok(channel)
+    }
+
+    /// Its device.
+    pub fn context(&self) -> &Arc<Context> {
+        &self.context
+    }
+
+    /// libibverbs' object, valid for as long as `self`.
+    pub fn as_ptr(&self) -> *mut ibv_comp_channel {
+        self.channel.as_ptr()
+    }
+
+    /// Reads and counts the waiting events of a queue that was created by a raw kernel command.
+    /// A queue of libibverbs' needs [`LibraryCq::take_events`](crate::LibraryCq::take_events).
+    pub fn take_raw_events(&self) -> Result<u32> {
+        self.context.generation().check()?;
+        let failed = |source| Error::os("read completion events", source);
+        let mut events = 0;
+        while os::read_record::<8>(self.as_fd()).map_err(failed)?.is_some() {
+            events += 1;
+        }
+        Ok(events)
+    }
+}
+
+impl AsFd for CompletionChannel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the channel holds the descriptor open.
+        unsafe { BorrowedFd::borrow_raw((*self.as_ptr()).fd) }
+    }
+}
+
+impl Drop for CompletionChannel {
+    fn drop(&mut self) {
+        if self.context.generation().is_current() {
+            // SAFETY: the channel is ours, and libibverbs refuses while a queue of its uses it.
+            let code = unsafe { (self.context.verbs().ibv_destroy_comp_channel)(self.as_ptr()) };
+            os::warn_if_leaked("completion channel", code);
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! What a provider adds to the core traits to run under an operating system.
+
+#![forbid(unsafe_code)]
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::{fmt, iter};
+
+use immring_core::provider::{CompletionQueue, QueuePair};
+use rdma_core_sys::{ibv_qp_attr, ibv_qp_attr_mask};
+
+use crate::{Context, Device, ProtectionDomain, Result, Watch};
+
+/// Creates a provider's queues. Both functions refuse a device that the provider cannot drive.
+pub trait Driver {
+    /// The provider's name, as users see it.
+    const NAME: &'static str;
+    /// Its completion queue.
+    type Cq: DeviceCq;
+    /// Its queue pair.
+    type Qp: DeviceQp;
+
+    /// Creates a completion queue of at least `entries`, with a channel of its own.
+    fn create_cq(context: &Arc<Context>, entries: u32) -> Result<Self::Cq>;
+
+    /// Creates a reliable queue pair with one segment per request, which reports to `cq` and keeps
+    /// it and `domain` alive. Many may share a completion queue.
+    ///
+    /// It has at least the depths in `sizes`, or the error names the device's limit. Receives may
+    /// be posted once connection set-up says so.
+    fn create_qp(
+        domain: &Arc<ProtectionDomain>,
+        cq: &Self::Cq,
+        sizes: QueueSizes,
+    ) -> Result<Self::Qp>;
+}
+
+/// A completion queue that a thread can sleep on.
+pub trait DeviceCq: CompletionQueue + fmt::Debug + Send + 'static {
+    /// Becomes readable when the queue, once armed, gets an entry.
+    fn event_fd(&self) -> BorrowedFd<'_>;
+
+    /// Reads, acknowledges and counts the waiting events, without blocking. Call it after a
+    /// wake-up and before arming again.
+    fn take_events(&mut self) -> Result<u32>;
+
+    /// How many entries it holds.
+    fn capacity(&self) -> u32;
+
+    /// Its asynchronous failures.
+    fn watch(&self) -> &Watch;
+}
+
+/// A queue pair that can be connected. Its [`id`](QueuePair::id) is its number on the device, and
+/// dropping it stops it.
+pub trait DeviceQp: QueuePair + fmt::Debug + Send + 'static {
+    /// Changes the attributes in `mask`, as `ibv_modify_qp` does.
+    fn modify(&mut self, attr: &ibv_qp_attr, mask: ibv_qp_attr_mask) -> Result<()>;
+
+    /// Called once it is ready to send: the time to ask the device about in-order placement.
+    fn established(&mut self) {}
+
+    /// Its asynchronous failures.
+    fn watch(&self) -> &Watch;
+}
+
+/// The sizes asked of a queue pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct QueueSizes {
+    /// Unfinished requests, at least.
+    pub send_depth: u32,
+    /// Posted receives, at least.
+    pub recv_depth: u32,
+    /// The longest inline payload wished for. A device may grant less.
+    pub max_inline: u32,
+}
+
+impl QueueSizes {
+    /// Gathers the sizes.
+    pub const fn new(send_depth: u32, recv_depth: u32, max_inline: u32) -> Self {
+        Self { send_depth, recv_depth, max_inline }
+    }
+
+    /// Refuses depths that are too large for `device`.
+    pub fn check(self, device: &Device) -> Result<()> {
+        let limit = device.limits.max_qp_wr.into();
+        device.check("send queue entries", self.send_depth.into(), limit)?;
+        device.check("receive queue entries", self.recv_depth.into(), limit)
+    }
+
+    /// The inline sizes to try in turn, as no device states its limit: the wish, each power of
+    /// two below it down to 16, then zero.
+    pub fn inline_attempts(self) -> impl Iterator<Item = u32> {
+        iter::successors(Some(self.max_inline), |&size| match size {
+            0 => None,
+            1..=16 => Some(0),
+            _ => Some(1 << (size - 1).ilog2()),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::QueueSizes;
+
+    #[test]
+    fn inline_attempts_descend_to_zero() {
+        let attempts = |wish| QueueSizes::new(1, 1, wish).inline_attempts().collect::<Vec<_>>();
+        assert_eq!(attempts(220), [220, 128, 64, 32, 16, 0]);
+        assert_eq!(attempts(64), [64, 32, 16, 0]);
+        assert_eq!(attempts(0), [0]);
+    }
+}

@@ -1,0 +1,189 @@
+//! A device's ports and their addresses.
+
+use std::fmt;
+use std::net::Ipv6Addr;
+
+use rdma_core_sys as sys;
+
+use crate::{Context, Result, os};
+
+/// A port, as it was when asked.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Port {
+    /// Its number, from 1.
+    pub number: u8,
+    /// Whether it carries traffic.
+    pub state: PortState,
+    /// The kind of cable.
+    pub link_layer: LinkLayer,
+    /// The largest packet payload in force.
+    pub mtu: Mtu,
+    /// Its address within an InfiniBand subnet.
+    pub lid: u16,
+    /// Whether InfiniBand packets need a global header even within the subnet.
+    pub needs_global_header: bool,
+    /// The entries of its address table that are in use.
+    pub gids: Vec<Gid>,
+}
+
+/// Whether a port carries traffic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum PortState {
+    /// There is no link.
+    Down,
+    /// There is a link, which no subnet manager has configured yet.
+    Initialising,
+    /// It does.
+    Active,
+}
+
+/// What a port is plugged into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum LinkLayer {
+    /// An InfiniBand fabric.
+    InfiniBand,
+    /// Ethernet, for RoCE or iWARP.
+    Ethernet,
+}
+
+/// The largest payload of a packet: a power of two from 256 to 4096 bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Mtu(u16);
+
+impl Mtu {
+    /// The MTU of exactly `bytes`, if there is one.
+    pub const fn new(bytes: u32) -> Option<Self> {
+        match bytes {
+            256 | 512 | 1024 | 2048 | 4096 => Some(Self(bytes as u16)),
+            _ => None,
+        }
+    }
+
+    /// Its size.
+    pub const fn bytes(self) -> u32 {
+        self.0 as u32
+    }
+
+    fn from_verbs(code: sys::ibv_mtu) -> Self {
+        Self(128 << code.clamp(sys::IBV_MTU_256, sys::IBV_MTU_4096))
+    }
+}
+
+/// An entry of a port's address table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Gid {
+    /// Its place in the table.
+    pub index: u32,
+    /// The address. RoCE maps an IPv4 address into IPv6; iWARP stores a MAC address here.
+    pub address: Ipv6Addr,
+    /// The packet format that it selects.
+    pub kind: GidKind,
+    /// The network interface that it belongs to.
+    pub interface: Option<String>,
+}
+
+/// The packet format that a GID selects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum GidKind {
+    /// InfiniBand. iWARP devices report this too.
+    InfiniBand,
+    /// Bare Ethernet frames, which no router forwards.
+    RoceV1,
+    /// UDP over IP.
+    RoceV2,
+}
+
+impl Context {
+    /// Describes every port.
+    pub fn ports(&self) -> Result<Vec<Port>> {
+        (1..=self.device().port_count).map(|number| self.port(number)).collect()
+    }
+
+    /// Describes one port.
+    pub fn port(&self, number: u8) -> Result<Port> {
+        let mut attr = sys::ibv_port_attr::default();
+        // SAFETY: the context is open, and `attr` is writable.
+        let code = unsafe { sys::ibv_query_port(self.as_ptr(), number, &mut attr) };
+        os::check("query a port", code)?;
+        Ok(Port {
+            number,
+            state: match attr.state {
+                sys::IBV_PORT_ACTIVE | sys::IBV_PORT_ACTIVE_DEFER => PortState::Active,
+                sys::IBV_PORT_INIT | sys::IBV_PORT_ARMED => PortState::Initialising,
+                _ => PortState::Down,
+            },
+            link_layer: match attr.link_layer.into() {
+                sys::IBV_LINK_LAYER_ETHERNET => LinkLayer::Ethernet,
+                _ => LinkLayer::InfiniBand,
+            },
+            mtu: Mtu::from_verbs(attr.active_mtu),
+            lid: attr.lid,
+            needs_global_header: u32::from(attr.flags) & sys::IB_UVERBS_QPF_GRH_REQUIRED != 0,
+            gids: self.gids(number, attr.gid_tbl_len.try_into().unwrap_or(0)),
+        })
+    }
+
+    /// Asks entry by entry, because the call for the whole table fails outright if sysfs hides
+    /// one entry, as it does those of other network namespaces.
+    fn gids(&self, port: u8, table_len: u32) -> Vec<Gid> {
+        let query = |index| {
+            let mut entry = sys::ibv_gid_entry::default();
+            let (query, size) = (self.verbs()._ibv_query_gid_ex, size_of_val(&entry));
+            // SAFETY: the context is open, and `entry` has `size` writable bytes.
+            let code = unsafe { query(self.as_ptr(), port.into(), index, &mut entry, 0, size) };
+            // SAFETY: any bytes are a GID.
+            let address = Ipv6Addr::from(unsafe { entry.gid.raw });
+            (code == 0 && !address.is_unspecified()).then(|| Gid {
+                index,
+                address,
+                kind: match entry.gid_type {
+                    sys::IBV_GID_TYPE_ROCE_V1 => GidKind::RoceV1,
+                    sys::IBV_GID_TYPE_ROCE_V2 => GidKind::RoceV2,
+                    _ => GidKind::InfiniBand,
+                },
+                interface: interface_name(entry.ndev_ifindex),
+            })
+        };
+        (0..table_len).filter_map(query).collect()
+    }
+}
+
+fn interface_name(index: u32) -> Option<String> {
+    let mut name = [0; libc::IF_NAMESIZE];
+    // SAFETY: the buffer has the size that the call needs, and holds a C string after success.
+    unsafe {
+        let found = !libc::if_indextoname(index, name.as_mut_ptr()).is_null();
+        found.then(|| os::string(name.as_ptr()))
+    }
+}
+
+impl fmt::Display for Gid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GID {} ({}, {})", self.index, self.address.to_canonical(), self.kind)
+    }
+}
+
+impl fmt::Display for GidKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::InfiniBand => "InfiniBand",
+            Self::RoceV1 => "RoCE v1",
+            Self::RoceV2 => "RoCE v2",
+        })
+    }
+}
+
+impl fmt::Display for PortState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Down => "down",
+            Self::Initialising => "waiting for a subnet manager",
+            Self::Active => "active",
+        })
+    }
+}

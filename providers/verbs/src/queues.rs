@@ -1,0 +1,207 @@
+//! Queues that libibverbs created, whoever drives them afterwards.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
+use std::{io, mem};
+
+use immring_core::provider::Fault;
+use rdma_core_sys::{self as sys, ibv_cq, ibv_qp, ibv_qp_attr, ibv_qp_attr_mask};
+
+use crate::{CompletionChannel, Context, Error, ProtectionDomain, Result, Watch, os};
+
+/// Owns a completion queue of libibverbs', with its channel.
+#[derive(Debug)]
+pub struct LibraryCq {
+    cq: NonNull<ibv_cq>,
+    channel: CompletionChannel,
+    watch: Watch,
+}
+
+// SAFETY: libibverbs lets any threads take events from a queue, or destroy it.
+unsafe impl Send for LibraryCq {}
+// SAFETY: as above.
+unsafe impl Sync for LibraryCq {}
+
+impl LibraryCq {
+    /// Creates a queue with `ibv_create_cq`.
+    pub fn new(context: &Arc<Context>, entries: u32) -> Result<Arc<Self>> {
+        context.device().check_cq(entries)?;
+        let channel = CompletionChannel::new(context)?;
+        let (create, count) = (context.verbs().ibv_create_cq, entries.max(1) as i32);
+        // SAFETY: the context and its channel are live.
+        let cq = unsafe { create(context.as_ptr(), count, null_mut(), channel.as_ptr(), 0) };
+        let Some(cq) = NonNull::new(cq) else {
+            let source = io::Error::last_os_error();
+            return Err(Error::pinning("create a completion queue", count as usize * 64, source));
+        };
+        // SAFETY: the queue was just created on that channel.
+        Ok(unsafe { Self::from_raw(cq, channel) })
+    }
+
+    /// Takes over a queue.
+    ///
+    /// # Safety
+    ///
+    /// The queue is live, was created on `channel`, and has no other owner.
+    pub unsafe fn from_raw(cq: NonNull<ibv_cq>, channel: CompletionChannel) -> Arc<Self> {
+        let watch = Watch::for_library(channel.context(), cq.as_ptr());
+        Arc::new(Self { cq, channel, watch })
+    }
+
+    /// libibverbs' object, valid for as long as `self`.
+    #[inline]
+    pub fn as_ptr(&self) -> *mut ibv_cq {
+        self.cq.as_ptr()
+    }
+
+    /// How many entries it holds.
+    pub fn capacity(&self) -> u32 {
+        // SAFETY: the queue is live, and is never resized.
+        unsafe { (*self.as_ptr()).cqe as u32 }
+    }
+
+    /// Its channel's descriptor.
+    pub fn event_fd(&self) -> BorrowedFd<'_> {
+        self.channel.as_fd()
+    }
+
+    /// Its asynchronous failures.
+    pub fn watch(&self) -> &Watch {
+        &self.watch
+    }
+
+    /// Reads, acknowledges and counts the waiting events, without blocking.
+    pub fn take_events(&self) -> Result<u32> {
+        let context = self.channel.context();
+        context.generation().check()?;
+        let (verbs, mut events) = (context.verbs(), 0);
+        let (mut cq, mut cookie) = (null_mut(), null_mut());
+        // SAFETY: the channel is live, and serves only this queue.
+        while unsafe { (verbs.ibv_get_cq_event)(self.channel.as_ptr(), &mut cq, &mut cookie) } == 0
+        {
+            // SAFETY: the queue is live. Destroying it would wait for ever without this.
+            unsafe { (verbs.ibv_ack_cq_events)(self.as_ptr(), 1) };
+            events += 1;
+        }
+        match io::Error::last_os_error() {
+            error if error.kind() == io::ErrorKind::WouldBlock => Ok(events),
+            error => Err(Error::os("read completion events", error)),
+        }
+    }
+}
+
+impl Drop for LibraryCq {
+    fn drop(&mut self) {
+        let context = self.channel.context();
+        if context.generation().is_current() {
+            // SAFETY: the queue is ours, and each of its queue pairs held it.
+            let code = unsafe { (context.verbs().ibv_destroy_cq)(self.as_ptr()) };
+            os::warn_if_leaked("completion queue", code);
+        }
+    }
+}
+
+/// Owns a queue pair of libibverbs', and keeps its completion queue and domain alive.
+#[derive(Debug)]
+pub struct LibraryQp {
+    /// `None` once destroyed.
+    qp: Option<NonNull<ibv_qp>>,
+    number: u32,
+    watch: Watch,
+    cq: Arc<LibraryCq>,
+    domain: Arc<ProtectionDomain>,
+}
+
+// SAFETY: libibverbs does not tie a queue pair to a thread.
+unsafe impl Send for LibraryQp {}
+
+impl LibraryQp {
+    /// Takes over a queue pair.
+    ///
+    /// # Safety
+    ///
+    /// It is live, has no other owner, and was created on `cq`, in `domain` or in a parent domain
+    /// of it that outlives the result.
+    pub unsafe fn from_raw(
+        qp: NonNull<ibv_qp>,
+        domain: &Arc<ProtectionDomain>,
+        cq: &Arc<LibraryCq>,
+    ) -> Self {
+        Self {
+            qp: Some(qp),
+            // SAFETY: the queue pair is live.
+            number: unsafe { (*qp.as_ptr()).qp_num },
+            watch: Watch::for_library(domain.context(), qp.as_ptr()),
+            cq: cq.clone(),
+            domain: domain.clone(),
+        }
+    }
+
+    /// libibverbs' object, or null once it is destroyed.
+    #[inline]
+    pub fn as_ptr(&self) -> *mut ibv_qp {
+        self.qp.map_or(null_mut(), NonNull::as_ptr)
+    }
+
+    /// The number that the peer and the completions know it by.
+    #[inline]
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// Its asynchronous failures.
+    pub fn watch(&self) -> &Watch {
+        &self.watch
+    }
+
+    /// Calls `ibv_modify_qp`.
+    pub fn modify(&mut self, attr: &ibv_qp_attr, mask: ibv_qp_attr_mask) -> Result<()> {
+        const ACTION: &str = "change a queue pair's state";
+        let context = self.domain.context();
+        context.generation().check()?;
+        let Some(qp) = self.qp else {
+            return Err(Error::os(ACTION, io::ErrorKind::NotConnected.into()));
+        };
+        // SAFETY: the queue pair is live, and the call may write to this copy of `attr`.
+        let code =
+            unsafe { (context.verbs().ibv_modify_qp)(qp.as_ptr(), &mut { *attr }, mask as _) };
+        os::check(ACTION, code)
+    }
+
+    /// Whether the device promises to place each incoming WRITE in order. Ask once connected.
+    pub fn places_in_order(&self) -> bool {
+        let context = self.domain.context();
+        let (Some(qp), Some(query)) = (self.qp, context.verbs().ibv_query_qp_data_in_order) else {
+            return false;
+        };
+        // SAFETY: the queue pair is live, and this process's.
+        context.generation().is_current()
+            && unsafe { query(qp.as_ptr(), sys::IBV_WR_RDMA_WRITE, 0) } == 1
+    }
+
+    /// Destroys it, after which the device touches none of its memory. Repeating does nothing.
+    pub fn destroy(&mut self) -> Result<(), Fault> {
+        let Some(qp) = self.qp else { return Ok(()) };
+        let context = self.domain.context();
+        if !context.generation().is_current() {
+            return Err(Fault::Stop(libc::EACCES));
+        }
+        // SAFETY: the queue pair is ours, and is forgotten after success.
+        os::status(unsafe { (context.verbs().ibv_destroy_qp)(qp.as_ptr()) })
+            .map_err(|error| Fault::Stop(error.raw_os_error().unwrap_or(libc::EIO)))?;
+        self.qp = None;
+        Ok(())
+    }
+}
+
+impl Drop for LibraryQp {
+    fn drop(&mut self) {
+        if self.domain.context().generation().is_current()
+            && let Err(error) = self.destroy()
+        {
+            tracing::warn!(%error, "leaking a queue pair, with its completion queue and domain");
+            mem::forget((self.cq.clone(), self.domain.clone()));
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Registered memory.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::{io, mem};
+
+use immring_core::provider::{Access, Local, Remote};
+use rdma_core_sys::{self as sys, ibv_mr};
+
+use crate::{Error, Mapping, ProtectionDomain, Result, os, page_size};
+
+/// Part of a [`Mapping`] that a device may use. It keeps the mapping alive, for ever if
+/// deregistration fails.
+#[derive(Debug)]
+pub struct Region {
+    /// `None` once deregistration has been tried.
+    mr: Option<NonNull<ibv_mr>>,
+    range: Range<usize>,
+    local_key: u32,
+    remote_key: u32,
+    mapping: Arc<Mapping>,
+    domain: Arc<ProtectionDomain>,
+}
+
+// SAFETY: the registration is touched only to end it, which any thread may do.
+unsafe impl Send for Region {}
+// SAFETY: as above.
+unsafe impl Sync for Region {}
+
+#[allow(clippy::len_without_is_empty, reason = "a region is never empty")]
+impl Region {
+    /// Registers and pins a range of `mapping`, which must not be empty. Remote write or atomic
+    /// access implies [`Access::LOCAL_WRITE`].
+    pub fn register(
+        domain: &Arc<ProtectionDomain>,
+        mapping: &Arc<Mapping>,
+        range: Range<usize>,
+        access: Access,
+    ) -> Result<Self> {
+        const ACTION: &str = "register memory";
+        let context = domain.context();
+        context.generation().check()?;
+        mapping.generation().check()?;
+        if range.is_empty() || range.end > mapping.len() {
+            let reason = format!("{range:?} is empty or exceeds {} bytes", mapping.len());
+            return Err(Error::os(ACTION, io::Error::new(io::ErrorKind::InvalidInput, reason)));
+        }
+        let (device, len) = (context.device(), range.len());
+        device.check("bytes in a registration", len as u64, device.limits.max_mr_size)?;
+        // SAFETY: the domain is live, and the range lies in a mapping that the region keeps.
+        let mr = unsafe {
+            let start = mapping.as_ptr().add(range.start).as_ptr().cast();
+            (context.verbs().ibv_reg_mr)(domain.as_ptr(), start, len, access_flags(access) as i32)
+        };
+        let Some(mr) = NonNull::new(mr) else {
+            let source = io::Error::last_os_error();
+            return Err(Error::pinning(ACTION, range.start % page_size() + len, source));
+        };
+        // SAFETY: the registration was just made.
+        let ibv_mr { lkey: local_key, rkey: remote_key, .. } = unsafe { mr.read() };
+        let (mapping, domain) = (mapping.clone(), domain.clone());
+        Ok(Self { mr: Some(mr), range, local_key, remote_key, mapping, domain })
+    }
+
+    /// The first byte.
+    #[inline]
+    pub fn as_ptr(&self) -> NonNull<u8> {
+        // SAFETY: the range lies in the mapping.
+        unsafe { self.mapping.as_ptr().add(self.range.start) }
+    }
+
+    /// The length in bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.range.len()
+    }
+
+    /// The key for this end's requests.
+    #[inline]
+    pub fn local_key(&self) -> u32 {
+        self.local_key
+    }
+
+    /// `len` bytes at `offset`, for this end's requests. The device checks the bounds.
+    #[inline]
+    pub fn local(&self, offset: usize, len: u32) -> Local {
+        Local { addr: self.remote().offset(offset as u64).addr, len, key: self.local_key }
+    }
+
+    /// The first byte, for the peer's requests.
+    #[inline]
+    pub fn remote(&self) -> Remote {
+        Remote { addr: self.as_ptr().as_ptr().expose_provenance() as u64, key: self.remote_key }
+    }
+
+    /// The memory that it is part of.
+    pub fn mapping(&self) -> &Arc<Mapping> {
+        &self.mapping
+    }
+
+    /// The domain in which its keys hold.
+    pub fn domain(&self) -> &Arc<ProtectionDomain> {
+        &self.domain
+    }
+
+    /// Withdraws the keys, as dropping does, and says whether that worked.
+    pub fn deregister(mut self) -> Result<()> {
+        self.end()
+    }
+
+    fn end(&mut self) -> Result<()> {
+        let Some(mr) = self.mr.take() else { return Ok(()) };
+        let context = self.domain.context();
+        context.generation().check()?;
+        // SAFETY: the registration is ours, and is ended once.
+        let code = unsafe { (context.verbs().ibv_dereg_mr)(mr.as_ptr()) };
+        os::check("deregister memory", code).inspect_err(|error| {
+            tracing::warn!(?error, "leaking memory that the device can still reach");
+            mem::forget((self.mapping.clone(), self.domain.clone()));
+        })
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        let _ = self.end();
+    }
+}
+
+fn access_flags(access: Access) -> sys::ibv_access_flags {
+    [
+        (Access::LOCAL_WRITE, sys::IBV_ACCESS_LOCAL_WRITE),
+        (Access::REMOTE_WRITE, sys::IBV_ACCESS_REMOTE_WRITE | sys::IBV_ACCESS_LOCAL_WRITE),
+        (Access::REMOTE_READ, sys::IBV_ACCESS_REMOTE_READ),
+        (Access::REMOTE_ATOMIC, sys::IBV_ACCESS_REMOTE_ATOMIC | sys::IBV_ACCESS_LOCAL_WRITE),
+    ]
+    .into_iter()
+    .filter(|&(ours, _)| access.contains(ours))
+    .fold(0, |flags, (_, theirs)| flags | theirs)
+}
+
+/// How many bytes this process may pin without `CAP_IPC_LOCK`, or `None` if there is no limit.
+pub fn locked_memory_limit() -> Option<u64> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: `limit` is writable.
+    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
+    (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
+}
+
+pub(crate) fn explain_pinning(action: &'static str, needed: usize, source: io::Error) -> Error {
+    let needed = needed.next_multiple_of(page_size()) as u64;
+    // The kernel says EPERM if the limit is zero, and ENOMEM if it is exceeded.
+    if let (Some(libc::ENOMEM | libc::EPERM), Some(limit)) =
+        (source.raw_os_error(), locked_memory_limit())
+    {
+        let pinned = pinned_bytes();
+        if pinned.is_none_or(|pinned| pinned + needed > limit) {
+            return Error::LockedMemory { needed, limit, pinned: pinned.unwrap_or(0), source };
+        }
+    }
+    Error::os(action, source)
+}
+
+fn pinned_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmPin:"))?;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+}
