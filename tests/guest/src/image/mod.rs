@@ -1,0 +1,85 @@
+//! The guest's kernel and initramfs, built once into a cache that all checkouts share.
+
+mod initramfs;
+mod kernel;
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::packages::{self, Install};
+
+const PACKAGES: &[&str] = &[
+    "qemu-system-x86",
+    "kmod",
+    "cpio",
+    "xz-utils",
+    "make",
+    "gcc",
+    "libc6-dev",
+    "iproute2",
+    "ibverbs-providers",
+    "librdmacm1",
+    "ibverbs-utils",
+    "rdmacm-utils",
+    "perftest",
+];
+
+pub(crate) struct Image {
+    pub(crate) kernel: PathBuf,
+    pub(crate) initramfs: PathBuf,
+}
+
+impl Image {
+    /// Installs and builds whatever is missing.
+    pub(crate) fn prepare(install: Install) -> Result<Self> {
+        ensure!(
+            cfg!(all(target_os = "linux", target_arch = "x86_64")),
+            "the guest runs this machine's own programs, and needs x86-64 Linux"
+        );
+        let cache = cache_directory()?;
+        let _lock = lock(&cache)?;
+        packages::require(PACKAGES, install)?;
+        let kernel = kernel::prepare(&cache, install)?;
+        Ok(Self { initramfs: initramfs::prepare(&kernel)?, kernel: kernel.image() })
+    }
+}
+
+fn cache_directory() -> Result<PathBuf> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let path = variable("IMMRING_CACHE")
+        .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("immring")))
+        .or_else(|| Some(env::home_dir()?.join(".cache/immring")))
+        .context("no home directory to cache the guest in: set IMMRING_CACHE")?;
+    fs::create_dir_all(&path)
+        .and_then(|()| path.canonicalize())
+        .with_context(|| format!("cannot create {}: set IMMRING_CACHE", path.display()))
+}
+
+fn lock(cache: &Path) -> Result<File> {
+    let path = cache.join("lock");
+    let file = File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
+    match file.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => {
+            // Only a build is worth a word: other holders are gone in an instant.
+            if cache.join(kernel::WORK).exists() {
+                eprintln!("waiting for another run to build the guest");
+            }
+            file.lock()?;
+        }
+        Err(error) => return Err(error.into()),
+    }
+    Ok(file)
+}
+
+/// Makes `path` an empty directory, whatever an interrupted build left there.
+fn fresh_directory(path: PathBuf) -> io::Result<PathBuf> {
+    if path.exists() {
+        fs::remove_dir_all(&path)?;
+    }
+    fs::create_dir_all(&path)?;
+    Ok(path)
+}

@@ -1,1 +1,0 @@
-//! Builds, provisions and tests immring.
