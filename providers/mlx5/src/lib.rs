@@ -1,1 +1,23 @@
 //! immring's provider for ConnectX and BlueField queues.
+//!
+//! [`Mlx5QueuePair`] and [`Mlx5CompletionQueue`] write and read the device's rings themselves,
+//! and need neither std nor an allocator. Each attaches to queues that something else created,
+//! from a plain description, and reaches the device through a [`Platform`].
+//!
+//! This crate has run on a model of the device under NVIDIA's libmlx5, never on hardware.
+
+#![no_std]
+
+mod completion_queue;
+mod description;
+mod platform;
+mod queue_pair;
+mod record;
+mod send_ring;
+
+pub use completion_queue::Mlx5CompletionQueue;
+pub use description::{CompletionQueueDescription, DescriptionError, Field, QueuePairDescription};
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64"))]
+pub use platform::Native;
+pub use platform::Platform;
+pub use queue_pair::Mlx5QueuePair;

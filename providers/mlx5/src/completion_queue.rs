@@ -1,0 +1,195 @@
+//! Polling and arming a completion queue.
+
+use core::mem::offset_of;
+use core::ptr::NonNull;
+
+use immring_core::layout::mlx5::{Arm, CompletionRecord, Cqe, kind, syndrome};
+use immring_core::provider::{Completion, CompletionQueue, Event, Fault, Imm, Status, Ticket};
+use volatile::VolatilePtr;
+use zerocopy::big_endian::U32;
+use zerocopy::transmute;
+
+use crate::description::{CompletionQueueDescription, DescriptionError, MASK_24, address};
+use crate::platform::Platform;
+use crate::record::publish;
+
+/// The format bits of an entry's last byte. Both together mean compression.
+const FORMAT: u8 = 0b1100;
+
+/// An mlx5 completion queue, which any number of queue pairs may share.
+///
+/// [`Completion::queue`] is the queue pair's number. Destroying a queue pair leaves its
+/// completions here, and the device may give its number to the next one: poll until the queue is
+/// empty between destroying one and creating another.
+#[derive(Debug)]
+pub struct Mlx5CompletionQueue<P> {
+    /// The first completion, which is the second half of a 128-byte entry.
+    first: NonNull<Cqe>,
+    record: NonNull<CompletionRecord>,
+    register: NonNull<u64>,
+    number: u32,
+    entries: u32,
+    consumed: u32,
+    entry_bytes: u8,
+    events: u8,
+    platform: P,
+}
+
+// SAFETY: `attach` makes this value the only user of the ring and the record. The arming register
+// is meant to be shared, and takes whole doorbells.
+unsafe impl<P: Send> Send for Mlx5CompletionQueue<P> {}
+
+impl<P: Platform> Mlx5CompletionQueue<P> {
+    /// Takes over a completion queue. It touches neither the queue nor the device.
+    ///
+    /// # Safety
+    ///
+    /// If the description is accepted:
+    ///
+    /// - it is true of a completion queue, whose unwritten entries end in the byte 0xf0;
+    /// - the ring, record and register stay mapped while this value is used;
+    /// - nothing else polls, arms or resizes the queue from now on, libmlx5 included.
+    pub unsafe fn attach(
+        description: &CompletionQueueDescription,
+        platform: P,
+    ) -> Result<Self, DescriptionError> {
+        let addresses = description.validate()?;
+        let padding = description.entry_bytes as usize - size_of::<Cqe>();
+        Ok(Self {
+            // SAFETY: the ring has at least one entry.
+            first: unsafe { addresses.ring.add(padding) }.cast(),
+            record: addresses.record.cast(),
+            register: addresses.register.cast(),
+            number: description.number,
+            entries: description.entries,
+            consumed: description.consumed,
+            entry_bytes: description.entry_bytes as u8,
+            events: description.events as u8,
+            platform,
+        })
+    }
+
+    /// Describes the queue as it stands. Whoever [attaches](Self::attach) to the description
+    /// takes this value's place.
+    pub fn describe(&self) -> CompletionQueueDescription {
+        let padding = u64::from(self.entry_bytes) - size_of::<Cqe>() as u64;
+        CompletionQueueDescription {
+            ring: address(self.first) - padding,
+            record: address(self.record),
+            register: address(self.register),
+            number: self.number,
+            entries: self.entries,
+            entry_bytes: self.entry_bytes.into(),
+            consumed: self.consumed,
+            events: self.events.into(),
+            reserved: 0,
+        }
+    }
+
+    /// Counts a completion event. Call it once for each: the device ignores an
+    /// [`arm`](CompletionQueue::arm) that does not show its last event as received.
+    #[inline]
+    pub fn event_received(&mut self) {
+        self.events = (self.events + 1) % 4;
+    }
+}
+
+// SAFETY: an entry is read only once the device has handed it over, and after the read barrier.
+// The device reports every signalled request.
+unsafe impl<P: Platform> CompletionQueue for Mlx5CompletionQueue<P> {
+    #[inline(always)]
+    fn poll(&mut self) -> Option<Completion> {
+        let consumed = self.consumed;
+        let offset = (consumed & (self.entries - 1)) as usize * usize::from(self.entry_bytes);
+        // SAFETY: the mask keeps the entry within the ring.
+        let entry = Entry(unsafe { self.first.byte_add(offset) });
+
+        // The owner bit is the parity of the lap on which the device wrote the entry.
+        let last_byte = entry.read::<u8>(offset_of!(Cqe, tail.kind_and_owner));
+        if (last_byte & 1 != 0) != (consumed & self.entries != 0)
+            || last_byte >> 4 == kind::UNWRITTEN
+        {
+            return None;
+        }
+        self.platform.read_barrier();
+
+        let queue = entry.read_u32(offset_of!(Cqe, tail.queue)) & MASK_24;
+        let event = entry.event(last_byte);
+        let consumed = consumed.wrapping_add(1);
+        self.consumed = consumed;
+        // SAFETY: `attach` was promised the record.
+        unsafe { publish(self.record, offset_of!(CompletionRecord, consumed), consumed & MASK_24) };
+        Some(Completion { queue, event })
+    }
+
+    fn arm(&mut self) -> Result<(), Fault> {
+        let request = u32::from(self.events) << 28 | self.consumed & MASK_24;
+        let doorbell = Arm { request: U32::new(request), queue: U32::new(self.number) };
+        // SAFETY: `attach` was promised the record.
+        unsafe { publish(self.record, offset_of!(CompletionRecord, arm), request) };
+        self.platform.flush_writes();
+        // SAFETY: this is the description's register.
+        unsafe { self.platform.write_doorbell(self.register, transmute!(doorbell)) };
+        self.platform.flush_writes();
+        Ok(())
+    }
+}
+
+/// A completion in the ring. The device writes there, so no reference ever covers it.
+#[derive(Clone, Copy)]
+struct Entry(NonNull<Cqe>);
+
+impl Entry {
+    #[inline(always)]
+    fn event(self, last_byte: u8) -> Event {
+        let is = |kind: u8| last_byte & (0xf0 | FORMAT) == kind << 4;
+        if is(kind::WRITE_WITH_IMM) {
+            Event::Immediate(Imm::new(self.read_u32(offset_of!(Cqe, imm))))
+        } else if is(kind::FINISHED) {
+            Event::Finished(Ticket(u16::from_be(self.read(offset_of!(Cqe, tail.counter))).into()))
+        } else if is(kind::SEND) || is(kind::SEND_WITH_IMM) || is(kind::SEND_WITH_INVALIDATE) {
+            Event::Received(self.read_u32(offset_of!(Cqe, len)))
+        } else {
+            Event::Failed(self.failure(last_byte))
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn failure(self, last_byte: u8) -> Status {
+        // Payload scattered into an entry never reached its buffer, so that is no success.
+        let failed = matches!(last_byte >> 4, kind::REQUEST_FAILED | kind::RECEIVE_FAILED);
+        if !failed || last_byte & FORMAT == FORMAT {
+            return Status::Malformed;
+        }
+        match self.read(offset_of!(Cqe, tail.syndrome)) {
+            syndrome::LOCAL_LENGTH => Status::LocalLength,
+            syndrome::LOCAL_OPERATION => Status::LocalOperation,
+            syndrome::LOCAL_PROTECTION => Status::LocalProtection,
+            syndrome::FLUSHED => Status::Flushed,
+            syndrome::BIND => Status::Bind,
+            syndrome::BAD_RESPONSE => Status::BadResponse,
+            syndrome::LOCAL_ACCESS => Status::LocalAccess,
+            syndrome::REMOTE_INVALID_REQUEST => Status::RemoteInvalidRequest,
+            syndrome::REMOTE_ACCESS => Status::RemoteAccess,
+            syndrome::REMOTE_OPERATION => Status::RemoteOperation,
+            syndrome::RETRIES_EXHAUSTED => Status::RetriesExhausted,
+            syndrome::RECEIVER_NOT_READY => Status::ReceiverNotReady,
+            syndrome::REMOTE_ABORTED => Status::RemoteAborted,
+            other => Status::Other(other),
+        }
+    }
+
+    #[inline(always)]
+    fn read_u32(self, offset: usize) -> u32 {
+        u32::from_be(self.read(offset))
+    }
+
+    /// Loads the integer field at `offset`, unswapped.
+    #[inline(always)]
+    fn read<T: Copy>(self, offset: usize) -> T {
+        // SAFETY: an entry is mapped and aligned to 64, and every caller above names a field of
+        // `T`'s size, which is naturally aligned.
+        unsafe { VolatilePtr::new_read_only(self.0.byte_add(offset).cast()).read() }
+    }
+}

@@ -1,0 +1,113 @@
+//! How the CPU orders its accesses for the device, and writes the device's registers.
+
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64"))]
+mod native;
+
+use core::ptr::NonNull;
+
+use immring_core::layout::mlx5::BLOCK_BYTES;
+use immring_core::provider::Fault;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64"))]
+pub use native::Native;
+use volatile::VolatilePtr;
+
+/// Linux's `EOPNOTSUPP`.
+const NOT_SUPPORTED: i32 = 95;
+
+/// Barriers and register writes. Each queue owns one value, which may carry state.
+///
+/// `Native` serves x86-64, aarch64 and riscv64. Other CPUs, and processors on the NIC that have
+/// their own way to ring, implement this trait.
+///
+/// # Safety
+///
+/// Each barrier orders what it says as the *device* sees it, which Rust's fences do not promise,
+/// and stops the compiler from moving memory accesses across it.
+///
+/// On a 32-bit CPU, the provided [`write_doorbell`](Self::write_doorbell) is two stores, and no
+/// other write to the same doorbell page may come between them. If other cores or interrupt
+/// handlers ring through that page, override it with one that excludes them.
+pub unsafe trait Platform {
+    /// Keeps earlier stores to memory before later ones.
+    fn write_barrier(&self);
+
+    /// Keeps earlier loads from memory before later ones.
+    fn read_barrier(&self);
+
+    /// Keeps earlier loads and stores before later stores.
+    fn release_barrier(&self);
+
+    /// Sends earlier stores on their way, write-combined ones included, before any later store
+    /// to a register.
+    fn flush_writes(&self);
+
+    /// Writes eight bytes to a register. `word` holds them in memory order: do not swap it.
+    ///
+    /// # Safety
+    ///
+    /// `register` is a doorbell register from the queue's description.
+    #[inline(always)]
+    unsafe fn write_doorbell(&self, register: NonNull<u64>, word: u64) {
+        // SAFETY: the caller gives a mapped, aligned register.
+        unsafe {
+            if usize::BITS >= 64 {
+                VolatilePtr::new(register).write(word);
+            } else {
+                write_halves(register, word);
+            }
+        }
+    }
+
+    /// Copies one 64-byte block of a request to a BlueFlame buffer, in ascending order. Never
+    /// called if the description's `blueflame_bytes` is zero.
+    ///
+    /// # Safety
+    ///
+    /// `register` lies in the queue pair's BlueFlame buffer, and `block` in its send ring.
+    #[inline(always)]
+    unsafe fn write_block(&self, register: NonNull<[u64; 8]>, block: NonNull<[u64; 8]>) {
+        // Machine words, since the halves of a wider store may leave in either order.
+        let (register, block) = (register.cast::<usize>(), block.cast::<usize>());
+        for word in 0..BLOCK_BYTES / size_of::<usize>() {
+            // SAFETY: the caller gives 64 aligned bytes on each side.
+            unsafe { VolatilePtr::new(register.add(word)).write(block.add(word).read()) };
+        }
+    }
+
+    /// Makes the device stop work on a queue pair, and returns once it has. That takes a command
+    /// to the device, which only the creator of the queues can give, so the default refuses with
+    /// `EOPNOTSUPP`.
+    fn stop(&mut self, queue_pair: u32) -> Result<(), Fault> {
+        let _ = queue_pair;
+        Err(Fault::Stop(NOT_SUPPORTED))
+    }
+}
+
+/// Writes a doorbell as two 32-bit stores, the lower address first, as the device requires.
+///
+/// # Safety
+///
+/// `register` is mapped and aligned.
+#[inline(always)]
+unsafe fn write_halves(register: NonNull<u64>, word: u64) {
+    let [first, second]: [u32; 2] = zerocopy::transmute!(word);
+    // SAFETY: both halves lie within the caller's register.
+    unsafe {
+        VolatilePtr::new(register.cast()).write(first);
+        VolatilePtr::new(register.cast().add(1)).write(second);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_doorbell_in_halves_keeps_its_byte_order() {
+        let bytes = [1, 2, 3, 4, 5, 6, 7, 8];
+        let mut register = 0;
+        // SAFETY: the register is a local variable.
+        unsafe { write_halves(NonNull::from(&mut register), u64::from_ne_bytes(bytes)) };
+        assert_eq!(register.to_ne_bytes(), bytes);
+    }
+}

@@ -1,0 +1,270 @@
+//! Posting requests and receives, and ringing the doorbell.
+
+use core::mem::offset_of;
+use core::ptr::NonNull;
+
+use immring_core::layout::mlx5::{BLOCK_BYTES, Operands, QueuePairRecord, SEGMENT_BYTES, opcode};
+use immring_core::provider::{
+    Atomic, Capabilities, Fault, Flags, Imm, Limits, Local, QueuePair, Remote, Source, Ticket,
+};
+use zerocopy::big_endian::U64;
+use zerocopy::transmute;
+
+use crate::description::{DescriptionError, QueuePairDescription, address};
+use crate::platform::Platform;
+use crate::record::publish;
+use crate::send_ring::{
+    Block, Operation, Segment, SendRing, blocks, data_segment, remote_segment, segments_at,
+    store_segment,
+};
+
+/// The send and receive queues of one mlx5 reliable connection.
+#[derive(Debug)]
+pub struct Mlx5QueuePair<P> {
+    send: SendRing,
+    recv_ring: NonNull<Segment>,
+    record: NonNull<QueuePairRecord>,
+    /// The buffer of the doorbell register that is written next.
+    register: NonNull<Block>,
+    blueflame_bytes: u16,
+    /// The send counter that the device was last told.
+    rung: u16,
+    recv_posted: u16,
+    recv_mask: u16,
+    send_depth: u16,
+    max_inline: u16,
+    capabilities: u8,
+    stopped: bool,
+    platform: P,
+}
+
+// SAFETY: `attach` makes this value the only user of the rings and the record, and has the
+// register exclusive or guarded by the platform. Every register write is flushed before `ring`
+// returns, so none lingers on the CPU that a thread leaves.
+unsafe impl<P: Send> Send for Mlx5QueuePair<P> {}
+
+impl<P: Platform> Mlx5QueuePair<P> {
+    /// Takes over a queue pair. It touches neither the queues nor the device.
+    ///
+    /// # Safety
+    ///
+    /// If the description is accepted:
+    ///
+    /// - it is true of a reliable-connection queue pair that has scatter-to-CQE off;
+    /// - the rings, record and register stay mapped while this value is used;
+    /// - nothing else posts to the queue pair from now on, libmlx5 included;
+    /// - nothing else writes the register, unless `blueflame_bytes` is zero and the platform's
+    ///   [`write_doorbell`](Platform::write_doorbell) excludes the other writers.
+    pub unsafe fn attach(
+        description: &QueuePairDescription,
+        platform: P,
+    ) -> Result<Self, DescriptionError> {
+        let addresses = description.validate()?;
+        let posted = description.send_posted as u16;
+        // SAFETY: the caller hands the ring over, and validation has checked its size.
+        let send = unsafe {
+            SendRing::new(
+                addresses.send_ring.cast(),
+                description.send_blocks as u16,
+                description.number,
+                posted,
+                description.send_retired as u16,
+            )
+        };
+        Ok(Self {
+            send,
+            recv_ring: addresses.recv_ring.cast(),
+            record: addresses.record.cast(),
+            // SAFETY: the offset is that of one of the register's two buffers.
+            register: unsafe { addresses.register.add(description.blueflame_offset as usize) }
+                .cast(),
+            blueflame_bytes: description.blueflame_bytes as u16,
+            rung: posted,
+            recv_posted: description.recv_posted as u16,
+            recv_mask: (description.recv_entries - 1) as u16,
+            send_depth: description.send_depth as u16,
+            max_inline: description.max_inline as u16,
+            capabilities: description.capabilities as u8,
+            stopped: false,
+            platform,
+        })
+    }
+
+    /// Rings for whatever is posted, and describes the queue pair as it then stands. Whoever
+    /// [attaches](Self::attach) to the description takes this value's place, and carries on with
+    /// its unfinished requests.
+    pub fn describe(&mut self) -> QueuePairDescription {
+        self.ring_doorbell();
+        let offset = address(self.register) & u64::from(self.blueflame_bytes);
+        QueuePairDescription {
+            send_ring: address(self.send.block(0)),
+            recv_ring: address(self.recv_ring),
+            record: address(self.record),
+            register: address(self.register) - offset,
+            number: self.send.number(),
+            send_blocks: self.send.blocks(),
+            send_depth: self.send_depth.into(),
+            max_inline: self.max_inline.into(),
+            recv_entries: u32::from(self.recv_mask) + 1,
+            recv_entry_bytes: SEGMENT_BYTES as u32,
+            blueflame_bytes: self.blueflame_bytes.into(),
+            blueflame_offset: offset as u32,
+            capabilities: self.capabilities.into(),
+            send_posted: self.send.posted().into(),
+            send_retired: self.send.retired().into(),
+            recv_posted: self.recv_posted.into(),
+        }
+    }
+
+    #[inline(always)]
+    fn post<const N: usize>(&mut self, operation: Operation, head: [Segment; N], from: Source<'_>) {
+        match from {
+            Source::Inline(payload) => self.send.post_inline(operation, head, payload),
+            Source::Registered(local) => self.send.post_registered(operation, head, local),
+        }
+    }
+
+    #[inline(always)]
+    fn ring_doorbell(&mut self) {
+        let (posted, newest) = (self.send.posted(), self.send.newest());
+        let batch = posted.wrapping_sub(self.rung);
+        if batch == 0 {
+            return;
+        }
+        self.rung = posted;
+
+        self.platform.write_barrier();
+        // SAFETY: `attach` was promised the record.
+        unsafe { publish(self.record, offset_of!(QueuePairRecord, send), posted.into()) };
+        self.platform.flush_writes();
+
+        let (register, buffer) = (self.register, usize::from(self.blueflame_bytes));
+        // SAFETY: `newest` starts an entry in the ring, and a BlueFlame buffer holds a block.
+        unsafe {
+            if batch == 1 && buffer != 0 && segments_at(newest) > 1 {
+                self.platform.write_block(register, newest);
+            } else {
+                self.write_register(batch);
+            }
+        }
+        self.platform.flush_writes();
+        // SAFETY: the register is aligned to both buffers together, so this is the other one.
+        self.register =
+            unsafe { NonNull::new_unchecked(register.as_ptr().map_addr(|a| a ^ buffer)) };
+    }
+
+    /// Announces `batch` new blocks: by BlueFlame if they are one entry that suits it, and
+    /// otherwise by the first word of the last entry.
+    #[inline(never)]
+    fn write_register(&self, batch: u16) {
+        let newest = self.send.newest();
+        // SAFETY: `newest` starts an entry in the ring, and only one that fits the buffer is
+        // copied.
+        unsafe {
+            let segments = segments_at(newest);
+            let fits = usize::from(batch) * BLOCK_BYTES <= usize::from(self.blueflame_bytes);
+            if fits && blocks(segments) == batch && segments > 1 {
+                let first = self.send.posted().wrapping_sub(batch);
+                for index in 0..batch {
+                    let block = self.send.block(first.wrapping_add(index));
+                    self.platform.write_block(self.register.add(index.into()), block);
+                }
+            } else {
+                self.platform.write_doorbell(self.register.cast(), newest.cast().read());
+            }
+        }
+    }
+}
+
+// SAFETY: an entry names only the memory that was posted, the device executes entries in order,
+// and `retire` counts only entries up to one that the device reported.
+unsafe impl<P: Platform> QueuePair for Mlx5QueuePair<P> {
+    #[inline]
+    fn id(&self) -> u32 {
+        self.send.number()
+    }
+
+    #[inline]
+    fn limits(&self) -> Limits {
+        Limits::new(
+            self.send_depth.into(),
+            u32::from(self.recv_mask) + 1,
+            self.max_inline.into(),
+            Capabilities::from_bits_retain(self.capabilities.into()),
+        )
+    }
+
+    #[inline(always)]
+    unsafe fn write(&mut self, from: Source<'_>, to: Remote, imm: Option<Imm>, flags: Flags) {
+        let operation = match imm {
+            Some(imm) => Operation { opcode: opcode::WRITE_WITH_IMM, imm: imm.value(), flags },
+            None => Operation { opcode: opcode::WRITE, imm: 0, flags },
+        };
+        self.post(operation, [remote_segment(to)], from);
+    }
+
+    #[inline(always)]
+    unsafe fn send(&mut self, from: Source<'_>, flags: Flags) {
+        self.post(Operation { opcode: opcode::SEND, imm: 0, flags }, [], from);
+    }
+
+    #[inline]
+    unsafe fn read(&mut self, from: Remote, into: Local, flags: Flags) {
+        let operation = Operation { opcode: opcode::READ, imm: 0, flags };
+        self.send.post_registered(operation, [remote_segment(from)], into);
+    }
+
+    #[inline]
+    unsafe fn atomic(&mut self, operation: Atomic, at: Remote, into: Local, flags: Flags) {
+        let (opcode, swap_or_add, compare) = match operation {
+            Atomic::FetchAdd(addend) => (opcode::FETCH_ADD, addend, 0),
+            Atomic::CompareSwap { expected, new } => (opcode::COMPARE_SWAP, new, expected),
+        };
+        let operands = Operands { swap_or_add: U64::new(swap_or_add), compare: U64::new(compare) };
+        let head = [remote_segment(at), transmute!(operands)];
+        self.send.post_registered(Operation { opcode, imm: 0, flags }, head, into);
+    }
+
+    #[inline(always)]
+    unsafe fn post_recv(&mut self, into: Local) {
+        let index = usize::from(self.recv_posted & self.recv_mask);
+        let posted = self.recv_posted.wrapping_add(1);
+        self.recv_posted = posted;
+        // SAFETY: the mask keeps the index within the ring, and the caller has left room.
+        unsafe { store_segment(self.recv_ring.add(index), data_segment(into)) };
+        self.platform.write_barrier();
+        // SAFETY: `attach` was promised the record.
+        unsafe { publish(self.record, offset_of!(QueuePairRecord, recv), posted.into()) };
+    }
+
+    #[inline(always)]
+    unsafe fn retire(&mut self, ticket: Ticket) -> u32 {
+        self.send.retire(ticket.0 as u16)
+    }
+
+    #[inline(always)]
+    fn acquire_barrier(&self) {
+        self.platform.read_barrier();
+    }
+
+    #[inline(always)]
+    fn release_barrier(&self) {
+        self.platform.release_barrier();
+    }
+
+    #[inline(always)]
+    fn ring(&mut self) -> Result<(), Fault> {
+        self.ring_doorbell();
+        Ok(())
+    }
+
+    fn stop(&mut self) -> Result<(), Fault> {
+        if !self.stopped {
+            self.platform.stop(self.send.number())?;
+            self.stopped = true;
+            // What was never rung is dropped, so that no later call reaches the device.
+            self.rung = self.send.posted();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,317 @@
+//! Building send entries in place, and counting them when they finish.
+//!
+//! Entries are stored as whole 64-bit words. The BlueFlame copy reads them straight back, and a
+//! load that spans several narrower stores has to wait for all of them.
+
+use core::mem::offset_of;
+use core::ptr::NonNull;
+
+use immring_core::layout::mlx5::{
+    BLOCK_BYTES, Control, Data, INLINE, MAX_SEGMENTS, RemoteAddress, SEGMENT_BYTES, flag,
+};
+use immring_core::provider::{Flags, Local, Remote};
+use zerocopy::big_endian::{U32, U64};
+use zerocopy::transmute;
+
+/// Sixteen bytes of an entry, in memory order.
+pub(crate) type Segment = [u64; 2];
+/// Sixty-four bytes of the ring.
+pub(crate) type Block = [u64; 8];
+
+/// The longest inline payload with which a WRITE fits one block.
+const SHORT_INLINE: usize = BLOCK_BYTES - 2 * SEGMENT_BYTES - 4;
+
+// The trait's flags go to the device as they are.
+const _: () = assert!(Flags::SIGNALLED.bits() == flag::SIGNALLED);
+const _: () = assert!(Flags::FENCE.bits() == flag::FENCE);
+
+/// The parts of a control segment that the caller chooses.
+#[derive(Clone, Copy)]
+pub(crate) struct Operation {
+    pub(crate) imm: u32,
+    pub(crate) opcode: u8,
+    pub(crate) flags: Flags,
+}
+
+/// The send ring and its counters, which count blocks modulo 2^16.
+#[derive(Debug)]
+pub(crate) struct SendRing {
+    start: NonNull<Block>,
+    /// The first block of the newest entry.
+    newest: NonNull<Block>,
+    /// The queue pair's number, shifted to its place in a control segment.
+    number: u32,
+    mask: u16,
+    posted: u16,
+    retired: u16,
+    /// Where the newest entry of several blocks ends. Once that is retired, blocks and requests
+    /// count alike. A value left from an earlier lap of the counter only costs a walk.
+    wide_end: u16,
+}
+
+impl SendRing {
+    /// # Safety
+    ///
+    /// `start` has `blocks` blocks, a power of two, which only this value writes while it lives.
+    pub(crate) unsafe fn new(
+        start: NonNull<Block>,
+        blocks: u16,
+        number: u32,
+        posted: u16,
+        retired: u16,
+    ) -> Self {
+        let (number, mask) = (number << 8, blocks.wrapping_sub(1));
+        Self { start, newest: start, number, mask, posted, retired, wide_end: posted }
+    }
+
+    #[inline(always)]
+    pub(crate) fn number(&self) -> u32 {
+        self.number >> 8
+    }
+
+    #[inline(always)]
+    pub(crate) fn posted(&self) -> u16 {
+        self.posted
+    }
+
+    pub(crate) fn retired(&self) -> u16 {
+        self.retired
+    }
+
+    pub(crate) fn blocks(&self) -> u32 {
+        u32::from(self.mask) + 1
+    }
+
+    #[inline(always)]
+    pub(crate) fn newest(&self) -> NonNull<Block> {
+        self.newest
+    }
+
+    /// The block that a counter names.
+    #[inline(always)]
+    pub(crate) fn block(&self, counter: u16) -> NonNull<Block> {
+        // SAFETY: the mask keeps the index within the ring.
+        unsafe { self.start.add(usize::from(counter & self.mask)) }
+    }
+
+    /// Posts an entry of one block: a control segment, `head`, and `data` unless it is empty.
+    #[inline(always)]
+    pub(crate) fn post_registered<const N: usize>(
+        &mut self,
+        operation: Operation,
+        head: [Segment; N],
+        data: Local,
+    ) {
+        const { assert!(N <= 2) };
+        let entry = self.begin(operation, head, 1 + N + usize::from(data.len != 0), 1);
+        if data.len != 0 {
+            // SAFETY: a block has four segments.
+            unsafe { store_segment(entry.cast::<Segment>().add(1 + N), data_segment(data)) };
+        }
+    }
+
+    /// Posts a control segment, `head`, and `payload` unless it is empty.
+    #[inline(always)]
+    pub(crate) fn post_inline<const N: usize>(
+        &mut self,
+        operation: Operation,
+        head: [Segment; N],
+        payload: &[u8],
+    ) {
+        const { assert!(N <= 1) };
+        let len = payload.len();
+        if !(8..=SHORT_INLINE).contains(&len) {
+            return self.post_any_inline(operation, head, payload);
+        }
+        let entry = self.begin(operation, head, 1 + N + inline_segments(len), 1);
+        // SAFETY: the length word and at most 28 bytes fill at most the block's last four words.
+        // Each load is within the payload, which has at least eight bytes.
+        unsafe {
+            let words = entry.cast::<u64>().add(2 + 2 * N);
+            words.write_volatile(first_word(len, load(payload, 0)));
+            if len > 12 {
+                words.add(1).write_volatile(u64::from_ne_bytes(load(payload, 4)));
+                if len > 20 {
+                    words.add(2).write_volatile(u64::from_ne_bytes(load(payload, 12)));
+                }
+            }
+            words.add((len + 3) / 8).write_volatile(last_word(payload));
+        }
+    }
+
+    /// [`post_inline`](Self::post_inline) for any length, across the end of the ring.
+    #[inline(never)]
+    fn post_any_inline<const N: usize>(
+        &mut self,
+        operation: Operation,
+        head: [Segment; N],
+        payload: &[u8],
+    ) {
+        let len = payload.len();
+        let segments = 1 + N + inline_segments(len);
+        let first = usize::from(self.posted) * 8 + 2 + 2 * N;
+        self.begin(operation, head, segments, blocks(segments));
+        if blocks(segments) > 1 {
+            self.wide_end = self.posted;
+        }
+
+        let (words, mask) = (self.start.cast::<u64>(), usize::from(self.mask) * 8 + 7);
+        // SAFETY: the mask keeps the index within the ring.
+        let store = |index, word| unsafe { words.add((first + index) & mask).write_volatile(word) };
+        if len >= 8 {
+            let last = (len + 3) / 8;
+            // SAFETY: the payload has eight bytes, and every word before the last is whole.
+            unsafe {
+                store(0, first_word(len, load(payload, 0)));
+                for index in 1..last {
+                    store(index, u64::from_ne_bytes(load(payload, index * 8 - 4)));
+                }
+                store(last, last_word(payload));
+            }
+        } else if len != 0 {
+            let bytes = payload.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
+            store(0, first_word(len, (bytes as u32).to_le_bytes()));
+            store(1, (bytes >> 32).to_le());
+        }
+    }
+
+    /// Takes `blocks` blocks, and writes the control segment and `head` into the first.
+    #[inline(always)]
+    fn begin<const N: usize>(
+        &mut self,
+        operation: Operation,
+        head: [Segment; N],
+        segments: usize,
+        blocks: u16,
+    ) -> NonNull<Block> {
+        const { assert!(N <= 3) };
+        let entry = self.block(self.posted);
+        let control = Control {
+            opcode: U32::new(u32::from(self.posted) << 8 | u32::from(operation.opcode)),
+            segments: U32::new(self.number | segments as u32),
+            reserved: [0; 3],
+            flags: operation.flags.bits(),
+            imm: U32::new(operation.imm),
+        };
+        self.newest = entry;
+        self.posted = self.posted.wrapping_add(blocks);
+        // SAFETY: a block has four segments.
+        unsafe {
+            store_segment(entry.cast(), transmute!(control));
+            for (index, segment) in head.iter().enumerate() {
+                store_segment(entry.cast::<Segment>().add(1 + index), *segment);
+            }
+        }
+        entry
+    }
+
+    /// Retires every entry up to the one that starts at `counter`, and returns how many those
+    /// are. A counter that starts no unfinished entry retires nothing.
+    #[inline(always)]
+    pub(crate) fn retire(&mut self, counter: u16) -> u32 {
+        let unfinished = self.posted.wrapping_sub(self.retired);
+        let before = counter.wrapping_sub(self.retired);
+        if before >= unfinished {
+            return 0;
+        }
+        if self.posted.wrapping_sub(self.wide_end) < unfinished {
+            return self.retire_by_walking(before);
+        }
+        self.retired = counter.wrapping_add(1);
+        u32::from(before) + 1
+    }
+
+    /// Follows the entries' own lengths to the one that has `before` unfinished blocks before it.
+    #[inline(never)]
+    fn retire_by_walking(&mut self, before: u16) -> u32 {
+        let (mut walked, mut requests) = (0, 0);
+        while walked <= before {
+            let found = walked == before;
+            // SAFETY: the block is in the ring.
+            let segments = unsafe { segments_at(self.block(self.retired.wrapping_add(walked))) };
+            walked += blocks(segments).max(1);
+            requests += 1;
+            if found && walked <= self.posted.wrapping_sub(self.retired) {
+                self.retired = self.retired.wrapping_add(walked);
+                return requests;
+            }
+        }
+        0
+    }
+}
+
+/// The length in segments of the entry that starts at `entry`.
+///
+/// # Safety
+///
+/// `entry` is a block of a send ring.
+#[inline(always)]
+pub(crate) unsafe fn segments_at(entry: NonNull<Block>) -> usize {
+    // SAFETY: the byte is within the block, and the device only reads this ring.
+    let low_byte = unsafe { entry.cast::<u8>().add(offset_of!(Control, segments) + 3).read() };
+    usize::from(low_byte) & MAX_SEGMENTS
+}
+
+/// The blocks that an entry of this many segments takes.
+#[inline(always)]
+pub(crate) fn blocks(segments: usize) -> u16 {
+    segments.div_ceil(BLOCK_BYTES / SEGMENT_BYTES) as u16
+}
+
+/// The segments that inline payload takes, with its length word.
+#[inline(always)]
+pub(crate) fn inline_segments(len: usize) -> usize {
+    if len == 0 { 0 } else { (len + 3) / SEGMENT_BYTES + 1 }
+}
+
+#[inline(always)]
+pub(crate) fn remote_segment(remote: Remote) -> Segment {
+    let (addr, key) = (U64::new(remote.addr), U32::new(remote.key));
+    transmute!(RemoteAddress { addr, key, reserved: U32::ZERO })
+}
+
+#[inline(always)]
+pub(crate) fn data_segment(local: Local) -> Segment {
+    let (len, key) = (U32::new(local.len), U32::new(local.key));
+    transmute!(Data { len, key, addr: U64::new(local.addr) })
+}
+
+/// # Safety
+///
+/// `at` is a segment of a ring that the caller may write.
+#[inline(always)]
+pub(crate) unsafe fn store_segment(at: NonNull<Segment>, [first, second]: Segment) {
+    // SAFETY: the caller's promise. Volatile stores are neither split nor merged.
+    unsafe {
+        at.cast::<u64>().write_volatile(first);
+        at.cast::<u64>().add(1).write_volatile(second);
+    }
+}
+
+/// The length word, followed by the payload's first four bytes.
+#[inline(always)]
+fn first_word(len: usize, start: [u8; 4]) -> u64 {
+    transmute!([(len as u32 | INLINE).to_be_bytes(), start])
+}
+
+/// The word in which the payload ends, padded with zeros.
+///
+/// # Safety
+///
+/// The payload has at least eight bytes.
+#[inline(always)]
+unsafe fn last_word(payload: &[u8]) -> u64 {
+    let padding = 4_usize.wrapping_sub(payload.len()) % 8;
+    // SAFETY: the caller's promise.
+    let end = u64::from_le_bytes(unsafe { load(payload, payload.len() - 8) });
+    (end >> (8 * padding)).to_le()
+}
+
+/// # Safety
+///
+/// `payload` has `N` bytes at `offset`.
+#[inline(always)]
+unsafe fn load<const N: usize>(payload: &[u8], offset: usize) -> [u8; N] {
+    // SAFETY: the caller's promise; bytes need no alignment.
+    unsafe { payload.as_ptr().add(offset).cast::<[u8; N]>().read() }
+}
