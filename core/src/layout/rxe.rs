@@ -12,6 +12,20 @@ pub const ABI_VERSION: u32 = 2;
 /// The longest inline payload that the driver grants.
 pub const MAX_INLINE: u32 = 512;
 
+/// Where to map a ring from. Creating a completion queue returns one; creating a queue pair
+/// returns two, the receive queue's first.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct RingLocation {
+    /// The offset in the command descriptor, which can be mapped once.
+    pub offset: U64,
+    /// The length in bytes.
+    pub len: U32,
+    /// Padding.
+    pub reserved: U32,
+}
+assert_layout!(RingLocation, 16, offset @ 0, len @ 8);
+
 /// The start of every ring. The slots follow it.
 ///
 /// Both indices are stored masked and are equal when the ring is empty, so one slot stays unused.

@@ -12,6 +12,38 @@ pub const ABI_VERSION: u32 = 1;
 /// The longest inline payload.
 pub const MAX_INLINE: u32 = 80;
 
+/// The driver's response to creating a completion queue.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct CreatedCq {
+    /// A name for the kernel's log.
+    pub id: U32,
+    /// The number of entries.
+    pub slots: U32,
+    /// The ring's offset in the command descriptor.
+    pub offset: U64,
+}
+assert_layout!(CreatedCq, 16, slots @ 4, offset @ 8);
+
+/// The driver's response to creating a queue pair.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct CreatedQp {
+    /// The queue pair's number.
+    pub id: U32,
+    /// The number of entries in the send queue.
+    pub send_slots: U32,
+    /// The number of entries in the receive queue.
+    pub recv_slots: U32,
+    /// Padding.
+    pub reserved: U32,
+    /// The send ring's offset in the command descriptor.
+    pub send_offset: U64,
+    /// The receive ring's offset.
+    pub recv_offset: U64,
+}
+assert_layout!(CreatedQp, 32, send_slots @ 4, recv_slots @ 8, send_offset @ 16, recv_offset @ 24);
+
 /// A span of registered memory.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C, align(8))]

@@ -17,7 +17,7 @@ pub trait Alarm {
 pub struct CompletionQueue<A> {
     ring: LiveRing,
     polled: u32,
-    alarm: A,
+    pub(crate) alarm: A,
 }
 
 impl<A> CompletionQueue<A> {

@@ -33,7 +33,7 @@ pub struct QueuePair<D> {
     id: u32,
     limits: Limits,
     stopped: bool,
-    doorbell: D,
+    pub(crate) doorbell: D,
 }
 
 impl<D> QueuePair<D> {

@@ -15,7 +15,7 @@ use crate::{BadDescription, CompletionQueueDescription};
 pub struct CompletionQueue<O> {
     ring: LiveRing<Cqe>,
     polled: u32,
-    owner: O,
+    pub(crate) owner: O,
 }
 
 impl<O> CompletionQueue<O> {

@@ -9,6 +9,7 @@
 //! dropping them does nothing.
 
 mod channel;
+pub mod command;
 mod context;
 mod device;
 mod domain;

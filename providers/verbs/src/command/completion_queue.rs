@@ -1,0 +1,70 @@
+//! `CREATE_CQ`, `REQ_NOTIFY_CQ` and `DESTROY_CQ`.
+
+#![forbid(unsafe_code)]
+
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
+
+use super::abi::{CreateCq, DestroyCq, NotifyCq};
+use super::{execute, failed};
+use crate::{CompletionChannel, Context, Result, Watch, os};
+
+/// Owns a completion queue in the kernel, with its channel.
+#[derive(Debug)]
+pub struct KernelCq {
+    pub(super) handle: u32,
+    capacity: u32,
+    channel: CompletionChannel,
+    watch: Watch,
+}
+
+impl KernelCq {
+    /// Creates a queue of at least `entries`, and returns it with the driver's response.
+    pub fn create(context: &Arc<Context>, entries: u32) -> Result<(Arc<Self>, [u8; 16])> {
+        context.device().check_cq(entries)?;
+        let channel = CompletionChannel::new(context)?;
+        let watch = Watch::new(context);
+        let created = execute(context, |response| CreateCq {
+            response,
+            user_handle: watch.handle(),
+            entries: entries.max(1),
+            vector: 0,
+            channel: channel.as_fd().as_raw_fd(),
+            reserved: 0,
+        })
+        .map_err(failed("create a completion queue"))?;
+        let cq = Self { handle: created.handle, capacity: created.entries, channel, watch };
+        Ok((Arc::new(cq), created.driver))
+    }
+
+    /// Asks for one wake-up at the next completion. An error is an `errno`.
+    #[inline]
+    pub fn arm(&self) -> Result<(), i32> {
+        execute(self.channel.context(), |_| NotifyCq { handle: self.handle, solicited_only: 0 })
+    }
+
+    /// How many entries it holds.
+    pub fn capacity(&self) -> u32 {
+        self.capacity
+    }
+
+    /// Where its wake-ups arrive.
+    pub fn channel(&self) -> &CompletionChannel {
+        &self.channel
+    }
+
+    /// Its asynchronous failures.
+    pub fn watch(&self) -> &Watch {
+        &self.watch
+    }
+}
+
+impl Drop for KernelCq {
+    fn drop(&mut self) {
+        let (context, handle) = (self.channel.context(), self.handle);
+        if context.generation().is_current() {
+            let result = execute(context, |response| DestroyCq { response, handle, reserved: 0 });
+            os::warn_if_leaked("completion queue", result.err().unwrap_or(0));
+        }
+    }
+}
