@@ -43,6 +43,12 @@ pub trait Harness {
     /// What the suite should find.
     fn expected(&self) -> Expected;
 
+    /// Whether the device works only inside the suite's calls, so that waiting is counted in
+    /// calls to [`End::progress`] rather than by the clock.
+    fn is_stepped(&self) -> bool {
+        false
+    }
+
     /// Connects two fresh ends, the connecting one first, with RNR retries off, READs allowed
     /// both ways and nothing posted. Each has its own completion queue, with room for all the
     /// requests and receives that were granted.

@@ -1,1 +1,4 @@
 //! The conformance suite, run on each provider.
+
+mod broken;
+mod sim;

@@ -1,0 +1,12 @@
+//! The cases, by the part of the provider traits that they test.
+
+pub(crate) mod arming;
+pub(crate) mod errors;
+pub(crate) mod operations;
+pub(crate) mod ordering;
+pub(crate) mod queues;
+
+use immring_core::provider::Flags;
+
+const QUIET: Flags = Flags::empty();
+const SIGNALLED: Flags = Flags::SIGNALLED;

@@ -1,0 +1,245 @@
+//! The suite catches providers that break the traits' promises.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::time::Duration;
+
+use immring_conformance::{End, Expected, Harness, Keys, Shape, run, run_case};
+use immring_core::provider::{
+    Access, Atomic, Capabilities, Completion, CompletionQueue, Fault, Flags, Imm, Limits, Local,
+    QueuePair, Remote, Source, Ticket,
+};
+use immring_sim::{Options, Transport};
+
+use crate::sim::{Sim, SimEnd, unruly};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Flaw {
+    None,
+    SwapsImmediate,
+    DropsLastInlineByte,
+    IgnoresFence,
+    SwapsAtomicOperands,
+    RetiresOneAtATime,
+    RetiresPastReads,
+    OverstatesDepth,
+    ClaimsInOrderPlacement,
+    StopsArmingAfterAWrap,
+    StaysArmed,
+    KeepsRevokedKeys,
+    IgnoresStop,
+    NamesWrongQueue,
+}
+
+struct FlawedEnd {
+    inner: SimEnd,
+    flaw: Flaw,
+    id: u32,
+    limits: Limits,
+    armings: u32,
+    next_ticket: u32,
+}
+
+impl FlawedEnd {
+    fn flags(&self, flags: Flags) -> Flags {
+        if self.flaw == Flaw::IgnoresFence { flags - Flags::FENCE } else { flags }
+    }
+}
+
+// SAFETY: it breaks the trait's promises on purpose, but the simulator beneath it touches only
+// registered memory, which the suite never references.
+unsafe impl QueuePair for FlawedEnd {
+    fn id(&self) -> u32 {
+        self.id + u32::from(self.flaw == Flaw::NamesWrongQueue)
+    }
+
+    fn limits(&self) -> Limits {
+        let mut limits = self.limits;
+        match self.flaw {
+            Flaw::OverstatesDepth => limits.send_depth += 1,
+            Flaw::ClaimsInOrderPlacement => limits.capabilities |= Capabilities::IN_ORDER_PLACEMENT,
+            _ => {}
+        }
+        limits
+    }
+
+    unsafe fn write(
+        &mut self,
+        mut from: Source<'_>,
+        to: Remote,
+        mut imm: Option<Imm>,
+        flags: Flags,
+    ) {
+        match (self.flaw, from) {
+            (Flaw::SwapsImmediate, _) => imm = imm.map(|it| Imm::new(it.value().swap_bytes())),
+            (Flaw::DropsLastInlineByte, Source::Inline(bytes @ [rest @ .., _]))
+                if bytes.len() == self.limits.max_inline as usize =>
+            {
+                from = Source::Inline(rest);
+            }
+            _ => {}
+        }
+        let flags = self.flags(flags);
+        // SAFETY: the caller's promise.
+        unsafe { self.inner.queue().write(from, to, imm, flags) }
+    }
+
+    unsafe fn send(&mut self, from: Source<'_>, flags: Flags) {
+        let flags = self.flags(flags);
+        // SAFETY: the caller's promise.
+        unsafe { self.inner.queue().send(from, flags) }
+    }
+
+    unsafe fn read(&mut self, from: Remote, into: Local, flags: Flags) {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner.queue().read(from, into, flags) }
+    }
+
+    unsafe fn atomic(&mut self, mut operation: Atomic, at: Remote, into: Local, flags: Flags) {
+        if let Atomic::CompareSwap { expected, new } = operation
+            && self.flaw == Flaw::SwapsAtomicOperands
+        {
+            operation = Atomic::CompareSwap { expected: new, new: expected };
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.inner.queue().atomic(operation, at, into, flags) }
+    }
+
+    unsafe fn post_recv(&mut self, into: Local) {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner.queue().post_recv(into) }
+    }
+
+    unsafe fn retire(&mut self, ticket: Ticket) -> u32 {
+        // SAFETY: the caller's promise.
+        let finished = unsafe { self.inner.queue().retire(ticket) };
+        let covered = (ticket.0 + 1).saturating_sub(self.next_ticket);
+        self.next_ticket += covered;
+        match self.flaw {
+            Flaw::RetiresOneAtATime => 1,
+            Flaw::RetiresPastReads => covered,
+            _ => finished,
+        }
+    }
+
+    fn ring(&mut self) -> Result<(), Fault> {
+        self.inner.queue().ring()
+    }
+
+    fn stop(&mut self) -> Result<(), Fault> {
+        if self.flaw == Flaw::IgnoresStop { Ok(()) } else { self.inner.queue().stop() }
+    }
+}
+
+// SAFETY: as for `QueuePair`.
+unsafe impl CompletionQueue for FlawedEnd {
+    fn poll(&mut self) -> Option<Completion> {
+        self.inner.completions().poll()
+    }
+
+    fn arm(&mut self) -> Result<(), Fault> {
+        self.armings += 1;
+        let entries = self.limits.send_depth + self.limits.recv_depth;
+        if self.flaw == Flaw::StopsArmingAfterAWrap && self.armings > entries {
+            return Ok(());
+        }
+        self.inner.completions().arm()
+    }
+}
+
+impl End for FlawedEnd {
+    fn queue(&mut self) -> &mut dyn QueuePair {
+        self
+    }
+
+    fn completions(&mut self) -> &mut dyn CompletionQueue {
+        self
+    }
+
+    unsafe fn register(&mut self, start: *mut u8, len: usize, access: Access) -> Keys {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner.register(start, len, access) }
+    }
+
+    fn deregister(&mut self, keys: Keys) {
+        if self.flaw != Flaw::KeepsRevokedKeys {
+            self.inner.deregister(keys);
+        }
+    }
+
+    fn progress(&mut self) {
+        self.inner.progress();
+    }
+
+    fn wait(&mut self, timeout: Duration) -> bool {
+        let woken = self.inner.wait(timeout);
+        if woken && self.flaw == Flaw::StaysArmed {
+            self.arm().unwrap();
+        }
+        woken
+    }
+}
+
+struct FlawedSim(Sim, Flaw);
+
+impl FlawedSim {
+    fn new(transport: Transport, flaw: Flaw) -> Self {
+        let mut options = Options::default();
+        options.transport = transport;
+        unruly(&mut options);
+        Self(Sim(options), flaw)
+    }
+}
+
+impl Harness for FlawedSim {
+    type End = FlawedEnd;
+
+    fn expected(&self) -> Expected {
+        let mut capabilities = self.0.expected().capabilities;
+        capabilities.set(Capabilities::IN_ORDER_PLACEMENT, self.1 == Flaw::ClaimsInOrderPlacement);
+        Expected { capabilities, shares_completion_queues: false }
+    }
+
+    fn is_stepped(&self) -> bool {
+        true
+    }
+
+    fn connect(&mut self, shape: Shape) -> [FlawedEnd; 2] {
+        self.0.connect(shape).map(|mut inner| {
+            let (id, limits) = (inner.queue().id(), inner.queue().limits());
+            FlawedEnd { inner, flaw: self.1, id, limits, armings: 0, next_ticket: 0 }
+        })
+    }
+}
+
+#[test]
+fn the_wrapper_itself_passes() {
+    run(&mut FlawedSim::new(Transport::Roce, Flaw::None));
+    run(&mut FlawedSim::new(Transport::Iwarp, Flaw::None));
+}
+
+#[test]
+fn each_flaw_fails_its_case() {
+    let flaws = [
+        (Flaw::SwapsImmediate, "write_with_immediate", "Immediate(Imm(67305985))"),
+        (Flaw::DropsLastInlineByte, "write", "inline bytes: byte 63 of 64"),
+        (Flaw::IgnoresFence, "a_fence_waits_for_reads", "fence"),
+        (Flaw::SwapsAtomicOperands, "atomics", "the earlier value"),
+        (Flaw::RetiresOneAtATime, "a_signal_finishes_all_before_it", "requests to finish"),
+        (Flaw::RetiresPastReads, "an_overtaken_read_is_not_retired", "counts as finished"),
+        (Flaw::OverstatesDepth, "the_send_queue_fills_and_wraps", "Overrun"),
+        (Flaw::ClaimsInOrderPlacement, "the_last_byte_lands_last", "landed"),
+        (Flaw::StopsArmingAfterAWrap, "every_arming_wakes_past_a_wrap", "a wake-up"),
+        (Flaw::StaysArmed, "arming_wakes_once", "a second completion"),
+        (Flaw::KeepsRevokedKeys, "write_with_a_revoked_key", "the request to fail"),
+        (Flaw::IgnoresStop, "stop_ends_all_access", "after stopping"),
+        (Flaw::NamesWrongQueue, "send", "the wrong queue pair"),
+    ];
+    for (flaw, case, symptom) in flaws {
+        let transport =
+            if flaw == Flaw::RetiresPastReads { Transport::Iwarp } else { Transport::Roce };
+        let attempt = AssertUnwindSafe(|| run_case(&mut FlawedSim::new(transport, flaw), case));
+        let Err(panic) = panic::catch_unwind(attempt) else { panic!("{flaw:?} passed {case}") };
+        let message = panic.downcast::<String>().unwrap();
+        assert!(message.contains(symptom), "{flaw:?} failed {case} with: {message}");
+    }
+}
