@@ -181,3 +181,6 @@ impl fmt::Debug for Fabric {
         fields.field("options", &self.options).field("ends", &ends).finish_non_exhaustive()
     }
 }
+
+// The documented bound, which firmware budgets for.
+const _: () = assert!(size_of::<Fabric>() < 80 * 1024);
