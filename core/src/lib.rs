@@ -1,6 +1,48 @@
 //! The immring protocols, provider traits and queue layouts, without std or an allocator.
+//!
+//! Programs with an operating system use the `immring` crate, which connects and waits for
+//! them. This crate is for firmware, and for authors of providers. It has no clock and no
+//! globals, and nothing in it blocks.
+//!
+//! - [`Setup`] exchanges HELLOs over a connected [`provider::QueuePair`], and yields a [`Link`].
+//! - [`Link`] sends and receives messages, in memory that the caller sizes with [`Params`].
+//! - [`latest`] turns a link into a latest-value channel.
+//! - [`transfer`] adds bulk READs, WRITEs and atomics.
+//!
+//! ```
+//! use immring_core::provider::{CompletionQueue, QueuePair};
+//! use immring_core::{Error, Link};
+//!
+//! /// Returns one message to its sender, if there is one and room for it.
+//! fn echo<Q: QueuePair, C: CompletionQueue>(link: &Link<Q, C>) -> Result<(), Error> {
+//!     let mut slot = link.try_reserve(link.max_message())?;
+//!     if let Some(message) = link.try_recv()? {
+//!         message.copy_to(0, &mut slot);
+//!         slot.truncate(message.len());
+//!         slot.commit();
+//!     }
+//!     link.try_flush()
+//! }
+//! ```
 
 #![no_std]
 
+mod error;
+mod flow;
+pub mod latest;
 pub mod layout;
+mod link;
+mod memory;
+mod params;
 pub mod provider;
+mod stats;
+mod terms;
+pub mod transfer;
+mod wire;
+
+pub use error::{Error, SetupError, Violation};
+pub use link::{Link, Message, Role, Setup, Slot};
+pub use memory::{Memory, Region};
+pub use params::{Notify, Params, Service};
+pub use stats::Stats;
+pub use terms::Mode;

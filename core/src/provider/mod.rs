@@ -31,6 +31,7 @@ pub use request::{Access, Atomic, Flags, Imm, Local, Remote, Source};
 /// The implementation touches only memory that was posted, and none once its request is
 /// finished, its receive has completed or `stop` has succeeded. It executes requests in order,
 /// except that a later one may overtake a READ or an atomic unless it has [`Flags::FENCE`].
+/// No method calls back into the link that owns the queue pair.
 pub unsafe trait QueuePair {
     /// The number that this queue pair's completions carry.
     fn id(&self) -> u32;
@@ -119,7 +120,7 @@ pub unsafe trait QueuePair {
 ///
 /// The implementation reports only finished work, and only after the barrier that makes the
 /// device's writes visible. It reports every request that has [`Flags::SIGNALLED`], and may
-/// report others.
+/// report others. No method calls back into the link that is polling.
 pub unsafe trait CompletionQueue {
     /// Takes the oldest completion.
     fn poll(&mut self) -> Option<Completion>;

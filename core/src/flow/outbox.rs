@@ -1,0 +1,103 @@
+//! The sender's view of the peer's ring.
+//!
+//! ```text
+//!   | with the peer | unannounced | unsent | room |
+//!                                          ^ tail
+//! ```
+//!
+//! A record that crosses the end of the ring goes on into the overhang. The next one starts as
+//! far into the ring as that went past it, so the bytes charged are the bytes written.
+
+use crate::error::Violation;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Outbox {
+    /// Where the next record starts.
+    pub(crate) tail: u32,
+    pub(crate) room: u32,
+    /// Committed, but in no WRITE yet.
+    pub(crate) unsent: u32,
+    /// In a WRITE, but in no notification yet.
+    pub(crate) unannounced: u32,
+    /// How far the unsent record that crosses the end of the ring goes past it.
+    pub(crate) overhang: u32,
+    /// Records announced by marker, modulo two passes over the array.
+    pub(crate) marker: u32,
+}
+
+impl Outbox {
+    pub(crate) fn new(ring_size: u32) -> Self {
+        Self { room: ring_size, ..Self::default() }
+    }
+
+    /// Takes room for one record at the tail.
+    #[inline(always)]
+    pub(crate) fn advance(&mut self, size: u32, ring_size: u32) {
+        self.room -= size;
+        self.tail = (self.tail + size) & (ring_size - 1);
+    }
+
+    /// Takes room for one record that is to be sent later.
+    #[inline(always)]
+    pub(crate) fn append(&mut self, size: u32, ring_size: u32) {
+        self.advance(size, ring_size);
+        self.unsent += size;
+        if self.tail < size {
+            self.overhang = self.tail;
+        }
+    }
+
+    /// Where the unsent records start.
+    #[inline(always)]
+    pub(crate) fn head(&self, ring_size: u32) -> u32 {
+        self.tail.wrapping_sub(self.unsent) & (ring_size - 1)
+    }
+
+    /// Takes the longest contiguous run among the first `limit` unsent bytes, as offset and
+    /// length. `limit` ends on a record's boundary.
+    #[inline(always)]
+    pub(crate) fn take_run(&mut self, limit: u32, ring_size: u32) -> (u32, u32) {
+        let head = self.head(ring_size);
+        let len = if head + limit < ring_size {
+            limit
+        } else {
+            ring_size + core::mem::take(&mut self.overhang) - head
+        };
+        self.unsent -= len;
+        (head, len)
+    }
+
+    #[inline(always)]
+    pub(crate) fn take_back(&mut self, freed: u32, ring_size: u32) -> Result<(), Violation> {
+        if freed > ring_size - self.room - self.unsent - self.unannounced {
+            return Err(Violation::BytesReturned);
+        }
+        self.room += freed;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_that_passes_the_wrap_is_two_runs() {
+        let mut outbox = Outbox { tail: 200, ..Outbox::new(256) };
+        for size in [40, 48, 16] {
+            outbox.append(size, 256);
+        }
+        assert_eq!(outbox.take_run(104, 256), (200, 88));
+        assert_eq!(outbox.take_run(16, 256), (32, 16));
+        assert_eq!(outbox, Outbox { tail: 48, room: 152, ..Outbox::default() });
+    }
+
+    #[test]
+    fn only_announced_bytes_can_come_back() {
+        let mut outbox = Outbox::new(256);
+        outbox.advance(64, 256);
+        outbox.append(32, 256);
+        assert_eq!(outbox.take_back(72, 256), Err(Violation::BytesReturned));
+        assert_eq!(outbox.take_back(64, 256), Ok(()));
+    }
+}

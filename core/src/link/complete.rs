@@ -1,0 +1,165 @@
+//! Completions: what the device and the peer report, checked against what is outstanding.
+
+use core::slice;
+
+use super::engine::{Endpoint, Engine};
+use crate::error::{Error, Violation};
+use crate::flow::Phase;
+use crate::provider::{CompletionQueue, Event, Imm, QueuePair, Ticket};
+use crate::terms::Mode;
+use crate::transfer::Bulk;
+use crate::wire::control::{self, Ending};
+use crate::wire::{RECEIVE_BYTES, Update, immediate};
+
+impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
+    /// Ends, even against a flood: credits go back only afterwards, and a peer that sends
+    /// without them is given no more receives.
+    pub(super) fn drain(&mut self) {
+        while self.complete_one() {}
+    }
+
+    /// Handles one completion, if there is one.
+    #[inline(always)]
+    pub(super) fn complete_one(&mut self) -> bool {
+        let Some(completion) = self.cq.poll() else { return false };
+        if completion.queue == self.end.queue_id {
+            self.handle(completion.event);
+        }
+        true
+    }
+
+    /// Receives are still taken after the connection has failed: an error can be reported ahead
+    /// of data that was delivered before it.
+    #[inline(always)]
+    pub(super) fn handle(&mut self, event: Event) {
+        let verdict = match event {
+            Event::Immediate(imm) => self.end.on_immediate(imm),
+            Event::Received(len) => self.end.on_send(len),
+            Event::Finished(ticket) => return self.retire(ticket),
+            Event::Failed(status) => return self.end.fail(Error::Device(status)),
+        };
+        match verdict {
+            Ok(()) => self.repost(),
+            Err(violation) => self.end.distrust(violation),
+        }
+    }
+
+    /// Posts the oldest receive again at once. Waiting for the application could deadlock.
+    #[inline(always)]
+    pub(super) fn repost(&mut self) {
+        let end = &mut self.end;
+        let index = end.state.next_receive;
+        end.state.next_receive = if index + 1 == end.terms.receives { 0 } else { index + 1 };
+        if !end.is(Phase::FAILED) {
+            // SAFETY: this buffer's receive has just completed, and nothing borrows it any more.
+            unsafe {
+                self.qp.post_recv(end.areas.local(end.areas.receive_offset(index), RECEIVE_BYTES))
+            };
+        }
+    }
+
+    #[inline(never)]
+    fn retire(&mut self, ticket: Ticket) {
+        // SAFETY: the ticket was polled for this queue pair, and is passed on once.
+        let finished = unsafe { self.qp.retire(ticket) };
+        let probe_answered = self.end.state.queue.retire(finished);
+        if probe_answered || self.end.terms.acknowledged {
+            self.end.answers += 1;
+        }
+        if let Some(transfers) = self.bulk.transfers() {
+            transfers.retire(finished);
+            if transfers.is_idle() {
+                self.end.state.phase.remove(Phase::FENCE);
+            }
+        }
+    }
+}
+
+impl Endpoint {
+    /// The content of the oldest receive buffer.
+    ///
+    /// # Safety
+    ///
+    /// That receive has completed, and is not posted again while the slice is in use.
+    pub(super) unsafe fn received<'a>(&self, len: u32) -> &'a [u8] {
+        let start = self.areas.mirror(self.areas.receive_offset(self.state.next_receive));
+        // SAFETY: the buffer is this long, out of the peer's reach, and the device is done with it.
+        unsafe { slice::from_raw_parts(start, len.min(RECEIVE_BYTES) as usize) }
+    }
+
+    #[inline(always)]
+    fn on_immediate(&mut self, imm: Imm) -> Result<(), Violation> {
+        if self.terms.incoming != Mode::Imm {
+            return Err(Violation::WrongMode);
+        }
+        if self.is(Phase::FIN_RECEIVED | Phase::DISTRUSTED) {
+            return Err(Violation::AfterFin);
+        }
+        self.stats.data_receives += 1;
+        self.apply(immediate::decode(imm, self.terms.freed_shift))
+    }
+
+    #[inline(never)]
+    fn on_send(&mut self, len: u32) -> Result<(), Violation> {
+        if self.is(Phase::DISTRUSTED) {
+            return Err(Violation::Control);
+        }
+        // SAFETY: the receive has just completed, and is posted again only after this returns.
+        let control::Parsed { update, ending, records } =
+            control::parse(unsafe { self.received(len) })?;
+        let has_data = update.written > 0;
+        if self.is(Phase::FIN_RECEIVED) && (has_data || ending.contains(Ending::FIN)) {
+            return Err(Violation::AfterFin);
+        }
+        if has_data && self.terms.incoming.is_polled() {
+            return Err(Violation::WrongMode);
+        }
+        let awaits_ack = self.is(Phase::FIN_SENT) && !self.is(Phase::ACK_RECEIVED);
+        if ending.contains(Ending::FIN_ACK) && !awaits_ack {
+            return Err(Violation::StrayFinAck);
+        }
+        if !records.is_empty() {
+            self.place(records)?;
+        }
+        self.apply(update)?;
+        if has_data {
+            self.stats.data_receives += 1;
+        } else {
+            self.stats.control_receives += 1;
+        }
+        if ending.contains(Ending::FIN) {
+            self.state.phase.insert(Phase::FIN_RECEIVED);
+        }
+        if ending.contains(Ending::FIN_ACK) {
+            self.state.phase.insert(Phase::ACK_RECEIVED);
+        }
+        Ok(())
+    }
+
+    /// Copies records that came in a SEND to where a WRITE would have put them.
+    fn place(&mut self, records: &[u8]) -> Result<(), Violation> {
+        let (inbox, terms) = (&self.state.inbox, &self.terms);
+        let offset = (inbox.next + inbox.arrived) & (terms.ring_size - 1);
+        let len = records.len() as u32;
+        let ring_end = terms.ring_size + terms.incoming.record_size(terms.max_message);
+        if len > inbox.window(terms.ring_size) || offset + len > ring_end {
+            return Err(Violation::BytesWritten);
+        }
+        // SAFETY: the span lies in the ring or its overhang, and within the window, where the
+        // application holds nothing. The source is in the other region.
+        unsafe {
+            self.areas.ring(offset).copy_from_nonoverlapping(records.as_ptr(), records.len())
+        };
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn apply(&mut self, update: Update) -> Result<(), Violation> {
+        let (state, terms) = (&mut self.state, &self.terms);
+        state.credits.receive(update.credits, terms.receives, terms.peer_receives)?;
+        if update.freed > 0 {
+            state.outbox.take_back(update.freed, terms.ring_size)?;
+        }
+        state.inbox.arrive(update.written, terms.ring_size)
+    }
+}

@@ -1,0 +1,279 @@
+//! Deciding which request is next, and posting it.
+//!
+//! Each step takes one send-queue slot and leaves a consistent state, so running out of slots or
+//! credits midway only postpones the rest.
+
+use core::slice;
+
+use zerocopy::IntoBytes;
+
+use super::engine::{Endpoint, Engine};
+use crate::error::Error;
+use crate::flow::Phase;
+use crate::provider::{CompletionQueue, Flags, QueuePair, Source};
+use crate::terms::Mode;
+use crate::transfer::Bulk;
+use crate::wire::control::{Control, Ending, Head, MAX_RECORDS};
+use crate::wire::{Update, immediate};
+
+impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
+    /// Posts as much of what is due as the budgets allow, and rings once.
+    #[inline(never)]
+    pub(super) fn post_due(&mut self) {
+        if self.end.is(Phase::FIN_RECEIVED) && !self.end.is(Phase::ENDED) && !self.has_record() {
+            self.end.state.phase.insert(Phase::ENDED);
+        }
+        let free = self.end.state.queue.free;
+        while !self.end.is(Phase::FAILED) && self.end.state.queue.free > 0 && self.post_next() {}
+        if self.end.state.queue.free < free {
+            _ = self.ring();
+        }
+    }
+
+    /// Whether anything is waiting for a credit or a slot.
+    pub(super) fn has_due(&mut self) -> bool {
+        let outbox = &self.end.state.outbox;
+        !self.end.is(Phase::FAILED)
+            && (outbox.unsent > 0
+                || outbox.unannounced > 0
+                || self.is_control_due()
+                || self.bulk.transfers().is_some_and(|transfers| transfers.has_unposted()))
+    }
+
+    /// Data goes ahead of control, because it may carry the returns for free.
+    fn post_next(&mut self) -> bool {
+        let sendable = self.sendable();
+        let state = &self.end.state;
+        let has_credit = state.credits.can_spend();
+        if self.end.is(Phase::PROBE_DUE) {
+            self.post_probe();
+        } else if sendable > 0 && (has_credit || self.end.terms.outgoing.is_polled()) {
+            self.post_records(sendable);
+        } else if state.outbox.unannounced > 0 && self.end.terms.outgoing == Mode::Marker {
+            self.post_markers();
+        } else if has_credit && self.is_control_due() {
+            self.post_control();
+        } else {
+            return self.post_fragment();
+        }
+        true
+    }
+
+    /// The unsent bytes that are not behind a transfer.
+    fn sendable(&mut self) -> u32 {
+        let (outbox, ring_size) = (&self.end.state.outbox, self.end.terms.ring_size);
+        match self.bulk.transfers().and_then(|transfers| transfers.first_held_note()) {
+            Some(note) => note.wrapping_sub(outbox.head(ring_size)) & (ring_size - 1),
+            None => outbox.unsent,
+        }
+    }
+
+    fn post_records(&mut self, sendable: u32) {
+        let (outbox, terms) = (&mut self.end.state.outbox, &self.end.terms);
+        let (offset, len) = outbox.take_run(sendable, terms.ring_size);
+        let written = outbox.unannounced + len;
+        let ends_batch = len == sendable;
+        match terms.outgoing {
+            Mode::Imm if ends_batch && written <= immediate::MAX_WRITTEN => {
+                outbox.unannounced = 0;
+                self.write_with_immediate(offset, len, written);
+            }
+            Mode::Send if written == len && len <= MAX_RECORDS => self.send_records(offset, len),
+            mode => {
+                outbox.unannounced = if mode == Mode::Trailer { 0 } else { written };
+                self.write(offset, len, offset);
+            }
+        }
+    }
+
+    /// Writes `len` bytes of the mirror to the same place in the peer's ring, announces
+    /// `written`, and returns what fits. Takes a slot and a credit.
+    #[inline(always)]
+    pub(super) fn write_with_immediate(&mut self, offset: u32, len: u32, written: u32) {
+        let end = &mut self.end;
+        let (imm, carried) = immediate::encode(end.returns(written), end.terms.freed_shift);
+        end.spend(carried);
+        end.stats.writes += 1;
+        if carried.freed > 0 {
+            self.qp.release_barrier();
+        }
+        let flags = end.take_slot(Flags::empty());
+        let to = end.terms.peer_ring.offset(offset.into());
+        // SAFETY: a slot was free, the mode implies immediates, and the link's memory outlives
+        // the queue pair's work.
+        unsafe { self.qp.write(end.source(offset, len), to, Some(imm), flags) };
+    }
+
+    /// Writes a span of the private region to `to` bytes past the start of the peer's ring.
+    ///
+    /// The span is reused once the peer has returned it, and not when the request finishes:
+    /// by then the peer has the bytes, and drops any retransmission.
+    pub(super) fn write(&mut self, offset: u32, len: u32, to: u32) {
+        let end = &mut self.end;
+        end.stats.writes += 1;
+        let flags = end.take_slot(Flags::empty());
+        let to = end.terms.peer_ring.offset(to.into());
+        // SAFETY: a slot was free, and the link's memory outlives the queue pair's work.
+        unsafe { self.qp.write(end.source(offset, len), to, None, flags) };
+    }
+
+    /// A small batch rides in the SEND that would have announced it, which saves a request.
+    fn send_records(&mut self, offset: u32, len: u32) {
+        let update = self.return_everything(len);
+        self.end.stats.data_sends += 1;
+        // SAFETY: these are committed records, which nothing changes until they are returned.
+        let records = unsafe { slice::from_raw_parts(self.end.areas.mirror(offset), len as usize) };
+        self.send_parts(Head::for_records(update).as_bytes(), records, Flags::empty());
+    }
+
+    fn is_control_due(&mut self) -> bool {
+        let (state, terms) = (&self.end.state, &self.end.terms);
+        if state.phase.contains(Phase::ACK_SENT | Phase::ACK_RECEIVED) {
+            return false;
+        }
+        let bytes_due = state.inbox.freed >= terms.byte_threshold || self.end.is(Phase::RETURN_DUE);
+        (state.outbox.unannounced > 0 && !terms.outgoing.is_polled())
+            || state.credits.owed >= terms.credit_threshold
+            || (bytes_due && !self.end.is(Phase::FIN_RECEIVED))
+            || !self.ending().is_empty()
+    }
+
+    /// FIN follows all data and transfers. FIN-ACK says that all was consumed.
+    fn ending(&mut self) -> Ending {
+        let end = &self.end;
+        let mut ending = Ending::empty();
+        if end.is(Phase::SHUTDOWN) && !end.is(Phase::FIN_SENT) {
+            let outbox = &end.state.outbox;
+            let awaits_markers = outbox.unannounced > 0 && end.terms.outgoing.is_polled();
+            let transferring = self.bulk.transfers().is_some_and(|transfers| !transfers.is_idle());
+            ending.set(Ending::FIN, outbox.unsent == 0 && !awaits_markers && !transferring);
+        }
+        if end.is(Phase::ENDED) && !end.is(Phase::ACK_SENT) {
+            ending.set(Ending::FIN_ACK, end.state.inbox.held == 0);
+        }
+        ending
+    }
+
+    fn post_control(&mut self) {
+        let ending = self.ending();
+        let polled = self.end.terms.outgoing.is_polled();
+        let written =
+            if polled { 0 } else { core::mem::take(&mut self.end.state.outbox.unannounced) };
+        let update = self.return_everything(written);
+        let end = &mut self.end;
+        end.stats.control_sends += 1;
+        if ending.contains(Ending::FIN) {
+            end.state.phase.insert(Phase::FIN_SENT);
+        }
+        if ending.contains(Ending::FIN_ACK) {
+            end.state.phase.insert(Phase::ACK_SENT);
+            // Where a completion only means "handed to TCP", a READ behind it confirms it.
+            if !end.terms.acknowledged {
+                end.state.phase.insert(Phase::PROBE_DUE);
+            }
+        }
+        // Closing waits for an idle send queue, so from FIN on any request may be the last.
+        let flags = if end.is(Phase::FIN_SENT | Phase::ACK_SENT) {
+            Flags::SIGNALLED
+        } else {
+            Flags::empty()
+        };
+        self.send_parts(Control::new(update, ending).as_bytes(), &[], flags);
+    }
+
+    fn return_everything(&mut self, written: u32) -> Update {
+        let update = self.end.returns(written);
+        self.end.spend(update);
+        self.end.state.phase.remove(Phase::RETURN_DUE);
+        self.qp.release_barrier();
+        update
+    }
+
+    /// Posts one SEND of `head` and `body`, which together fit a receive buffer. Takes a slot.
+    pub(super) fn send_parts(&mut self, head: &[u8], body: &[u8], flags: Flags) {
+        let end = &mut self.end;
+        let index = end.state.queue.next_control;
+        let offset = end.areas.control_offset(index);
+        let buffer = end.areas.mirror(offset);
+        // SAFETY: the parts fit the buffer. There is a buffer for each slot and a slot is free,
+        // so the request that last used this one has finished.
+        unsafe {
+            buffer.copy_from_nonoverlapping(head.as_ptr(), head.len());
+            buffer.add(head.len()).copy_from_nonoverlapping(body.as_ptr(), body.len());
+        }
+        let len = (head.len() + body.len()) as u32;
+        if len > end.terms.max_inline {
+            end.state.queue.next_control =
+                if index + 1 == end.terms.send_depth { 0 } else { index + 1 };
+        }
+        let flags = end.take_slot(flags);
+        // SAFETY: a slot was free, and the link's memory outlives the queue pair's work.
+        unsafe { self.qp.send(end.source(offset, len), flags) };
+    }
+
+    /// The peer's device answers an empty READ by itself, on every transport.
+    pub(super) fn post_probe(&mut self) {
+        self.post_empty_read();
+        let end = &mut self.end;
+        end.state.phase.remove(Phase::PROBE_DUE);
+        end.state.queue.until_probe = end.unfinished();
+    }
+
+    pub(super) fn post_empty_read(&mut self) {
+        let end = &mut self.end;
+        let flags = end.take_unfenced_slot(Flags::SIGNALLED);
+        // SAFETY: a slot was free, and the request touches no memory.
+        unsafe { self.qp.read(end.terms.peer_ring, end.areas.local(0, 0), flags) };
+    }
+
+    /// A failure is also recorded, so a caller with no use for the result may drop it.
+    #[inline(always)]
+    pub(super) fn ring(&mut self) -> Result<(), Error> {
+        self.end.stats.doorbells += 1;
+        self.qp.ring().map_err(Error::Provider).inspect_err(|&error| self.end.fail(error))
+    }
+}
+
+impl Endpoint {
+    #[inline(always)]
+    fn returns(&self, written: u32) -> Update {
+        Update { written, credits: self.state.credits.owed, freed: self.state.inbox.freed }
+    }
+
+    #[inline(always)]
+    fn spend(&mut self, carried: Update) {
+        self.state.credits.spend(carried.credits);
+        self.state.inbox.freed -= carried.freed;
+    }
+
+    pub(super) fn unfinished(&self) -> u32 {
+        self.terms.send_depth - self.state.queue.free
+    }
+
+    #[inline(always)]
+    pub(super) fn take_slot(&mut self, mut flags: Flags) -> Flags {
+        if self.is(Phase::FENCE) {
+            self.state.phase.remove(Phase::FENCE);
+            flags.insert(Flags::FENCE);
+        }
+        self.take_unfenced_slot(flags)
+    }
+
+    #[inline(always)]
+    pub(super) fn take_unfenced_slot(&mut self, flags: Flags) -> Flags {
+        self.state.queue.take(flags, self.terms.signal_interval)
+    }
+
+    /// A span of the private region that no slot covers, as a payload.
+    #[inline(always)]
+    fn source(&self, offset: u32, len: u32) -> Source<'_> {
+        if len <= self.terms.max_inline {
+            // SAFETY: the span is initialised, and only this link writes to it.
+            Source::Inline(unsafe {
+                slice::from_raw_parts(self.areas.mirror(offset), len as usize)
+            })
+        } else {
+            Source::Registered(self.areas.local(offset, len))
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Taking records out of the ring, and releasing them.
+//!
+//! The peer can rewrite the ring at any time. A length is therefore read once, and only the copy
+//! is checked and used.
+
+use core::ptr::NonNull;
+use core::slice;
+
+use volatile::VolatilePtr;
+
+use super::engine::{Endpoint, Engine};
+use crate::error::{Error, Violation};
+use crate::flow::{Inbox, Phase};
+use crate::provider::{CompletionQueue, QueuePair};
+use crate::terms::Mode;
+use crate::transfer::Bulk;
+use crate::wire::record;
+
+/// A record that has been handed out.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Record {
+    pub(super) payload: *const u8,
+    pub(super) len: u32,
+}
+
+impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
+    /// Returns are posted on the way in and not on the way out, so that a reply can carry them.
+    #[inline(always)]
+    pub(super) fn receive(&mut self) -> Result<Option<Record>, Error> {
+        let (state, terms) = (&self.end.state, &self.end.terms);
+        if state.credits.owed >= terms.credit_threshold || state.inbox.freed >= terms.byte_threshold
+        {
+            self.progress();
+        }
+        while !self.has_record() {
+            if !self.complete_one() {
+                return self.receive_nothing();
+            }
+        }
+        self.end.hand_out().map(Some)
+    }
+
+    /// The ring and the completion queue were both empty just now.
+    #[inline(never)]
+    fn receive_nothing(&mut self) -> Result<Option<Record>, Error> {
+        let end = &mut self.end;
+        if end.state.inbox.freed > 0
+            && end.state.inbox.window(end.terms.ring_size) < end.largest_record()
+        {
+            end.state.phase.insert(Phase::RETURN_DUE);
+        }
+        self.post_due();
+        if self.end.is(Phase::ENDED) && !self.end.is(Phase::DISTRUSTED) {
+            Ok(None)
+        } else if self.has_record() {
+            // A polled record has landed since, and must not be hidden behind a failure.
+            self.end.hand_out().map(Some)
+        } else {
+            Err(self.end.obstacle())
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn has_record(&mut self) -> bool {
+        self.end.state.inbox.arrived > 0 || (self.end.terms.incoming.is_polled() && self.discover())
+    }
+}
+
+impl Endpoint {
+    fn largest_record(&self) -> u32 {
+        self.terms.incoming.record_size(self.terms.max_message)
+    }
+
+    /// Whether held messages leave the peer too little room for a message of the largest size.
+    pub(super) fn is_pinned(&self) -> bool {
+        self.state.inbox.pinned + self.largest_record() > self.terms.ring_size
+    }
+
+    /// The length in the next record's header, unchecked.
+    #[inline(always)]
+    pub(super) fn peek_len(&self) -> u32 {
+        // SAFETY: `next` is a multiple of 8 within the ring, whose start is aligned too.
+        u32::from_be(unsafe { load(self.areas.ring(self.state.inbox.next).cast::<u32>()) })
+    }
+
+    /// Hands out the next record. Some bytes have arrived.
+    #[inline(always)]
+    pub(super) fn hand_out(&mut self) -> Result<Record, Error> {
+        let len = self.peek_len();
+        let size = self.terms.incoming.record_size(len);
+        if len > self.terms.max_message || size > self.state.inbox.arrived {
+            return Err(self.reject_record());
+        }
+        let offset = self.state.inbox.next;
+        if self.state.inbox.held > 0 {
+            self.with_marks(|_, marks| Inbox::set_mark(marks, offset));
+        }
+        self.state.inbox.hand_out(size, self.terms.ring_size);
+        self.stats.messages_received += 1;
+        self.stats.bytes_received += u64::from(len);
+        Ok(Record { payload: self.areas.ring(offset + record::HEADER), len })
+    }
+
+    /// Without one record's length, those behind it cannot be found.
+    #[cold]
+    fn reject_record(&mut self) -> Error {
+        self.state.inbox.arrived = 0;
+        self.distrust(Violation::RecordLength);
+        Error::Protocol(Violation::RecordLength)
+    }
+
+    /// # Safety
+    ///
+    /// The record came from this endpoint, is released once, and is not read afterwards.
+    #[inline(always)]
+    pub(super) unsafe fn release(&mut self, record: Record) {
+        if self.state.inbox.held == 1 && self.terms.incoming != Mode::Trailer {
+            self.state.inbox.release_only();
+        } else {
+            // SAFETY: passed on to the caller.
+            unsafe { self.release_with_care(record) };
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`release`](Self::release).
+    #[inline(never)]
+    unsafe fn release_with_care(&mut self, record: Record) {
+        let offset = (record.payload.addr() - self.areas.ring(record::HEADER).addr()) as u32;
+        if self.terms.incoming == Mode::Trailer {
+            // Any of these bytes may be where a later header or trailer is awaited.
+            let size = Mode::Trailer.record_size(record.len);
+            // SAFETY: the record was checked to lie in the ring, and is no longer read.
+            unsafe { self.areas.ring(offset).write_bytes(0, size as usize) };
+        }
+        if self.state.inbox.held == 1 {
+            self.state.inbox.release_only();
+        } else {
+            let ring_size = self.terms.ring_size;
+            self.with_marks(|inbox, marks| inbox.release_among(offset, marks, ring_size));
+        }
+    }
+
+    #[inline(never)]
+    fn with_marks(&mut self, update: impl FnOnce(&mut Inbox, &mut [u8])) {
+        let len = self.terms.ring_size / record::UNIT / u8::BITS;
+        // SAFETY: the area is at least this long, and nothing else refers to it.
+        update(&mut self.state.inbox, unsafe {
+            slice::from_raw_parts_mut(self.areas.release_marks(), len as usize)
+        });
+    }
+}
+
+/// Reads memory that the peer writes, exactly once.
+///
+/// # Safety
+///
+/// `at` is aligned, and lies within the exposed region.
+#[inline(always)]
+pub(super) unsafe fn load<T: Copy>(at: *mut T) -> T {
+    // SAFETY: passed on to the caller; no reference to the ring is formed.
+    unsafe { VolatilePtr::new_read_only(NonNull::new_unchecked(at)) }.read()
+}

@@ -1,0 +1,116 @@
+//! The caller's memory, and the areas that a link divides it into.
+
+use core::ptr::NonNull;
+
+use crate::error::SetupError;
+use crate::params::{Offsets, Params};
+use crate::provider::{Local, Remote};
+use crate::wire::RECEIVE_BYTES;
+
+/// Registered memory, as the CPU and the device each address it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Region {
+    /// The first byte for this CPU: a multiple of 8.
+    pub start: NonNull<u8>,
+    /// The length in bytes.
+    pub len: usize,
+    /// The first byte for the device.
+    pub addr: u64,
+    /// The registration's key.
+    pub key: u32,
+}
+
+/// All that a link needs beyond its fixed state. The two regions do not overlap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Memory {
+    /// The ring that the peer writes: [`Params::exposed_bytes`] long, registered for local and
+    /// remote writes, with its **remote** key.
+    pub exposed: Region,
+    /// The mirror of the peer's ring, and the control buffers: [`Params::private_bytes`] long,
+    /// registered for local writes only, with its **local** key.
+    pub private: Region,
+}
+
+/// Pointers and device addresses within a [`Memory`] that was checked against its [`Params`].
+///
+/// Making a pointer is safe; whoever uses it shows that the offset lies within the area.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Areas {
+    memory: Memory,
+    offsets: Offsets,
+}
+
+impl Areas {
+    pub(crate) fn new(memory: Memory, params: &Params) -> Result<Self, SetupError> {
+        let fits =
+            |region: Region, len| region.len >= len && region.start.addr().get().is_multiple_of(8);
+        if fits(memory.exposed, params.exposed_bytes())
+            && fits(memory.private, params.private_bytes())
+        {
+            Ok(Self { memory, offsets: params.offsets() })
+        } else {
+            Err(SetupError::Memory)
+        }
+    }
+
+    /// Clears every area, so that no old content can be mistaken for a marker or be read as a
+    /// message that the peer announced without writing.
+    ///
+    /// # Safety
+    ///
+    /// The memory is valid, and nothing else is using it.
+    pub(crate) unsafe fn clear(&self) {
+        // SAFETY: `new` checked both lengths; the caller vouches for the rest.
+        unsafe {
+            self.ring(0).write_bytes(0, self.offsets.release_marks as usize);
+            self.mirror(0).write_bytes(0, self.offsets.end as usize);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn ring(&self, offset: u32) -> *mut u8 {
+        self.memory.exposed.start.as_ptr().wrapping_add(offset as usize)
+    }
+
+    pub(crate) fn marker(&self, index: u32) -> *mut u8 {
+        self.ring(self.offsets.markers + index)
+    }
+
+    /// The ring, as the peer names it.
+    pub(crate) fn remote_ring(&self) -> Remote {
+        Remote { addr: self.memory.exposed.addr, key: self.memory.exposed.key }
+    }
+
+    /// The mirror starts the private region, so this also reaches the offsets below.
+    #[inline(always)]
+    pub(crate) fn mirror(&self, offset: u32) -> *mut u8 {
+        self.memory.private.start.as_ptr().wrapping_add(offset as usize)
+    }
+
+    /// A span of the private region, for the device.
+    #[inline(always)]
+    pub(crate) fn local(&self, offset: u32, len: u32) -> Local {
+        let private = &self.memory.private;
+        Local { addr: private.addr.wrapping_add(offset.into()), len, key: private.key }
+    }
+
+    /// Where the markers start, in either region.
+    pub(crate) fn markers_offset(&self) -> u32 {
+        self.offsets.markers
+    }
+
+    pub(crate) fn release_marks(&self) -> *mut u8 {
+        self.mirror(self.offsets.release_marks)
+    }
+
+    #[inline(always)]
+    pub(crate) fn receive_offset(&self, index: u32) -> u32 {
+        self.offsets.receives + index * RECEIVE_BYTES
+    }
+
+    pub(crate) fn control_offset(&self, index: u32) -> u32 {
+        self.offsets.controls + index * RECEIVE_BYTES
+    }
+}
