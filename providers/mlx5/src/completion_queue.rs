@@ -86,6 +86,11 @@ impl<P: Platform> Mlx5CompletionQueue<P> {
         }
     }
 
+    /// The platform that it was attached with.
+    pub fn platform(&self) -> &P {
+        &self.platform
+    }
+
     /// Counts a completion event. Call it once for each: the device ignores an
     /// [`arm`](CompletionQueue::arm) that does not show its last event as received.
     #[inline]

@@ -2,14 +2,20 @@
 //!
 //! [`Mlx5QueuePair`] and [`Mlx5CompletionQueue`] write and read the device's rings themselves,
 //! and need neither std nor an allocator. Each attaches to queues that something else created,
-//! from a plain description, and reaches the device through a [`Platform`].
+//! from a plain description, and reaches the device through a [`Platform`]. With the feature
+//! `std`, `Mlx5` creates the queues through libibverbs and libmlx5.
 //!
 //! This crate has run on a model of the device under NVIDIA's libmlx5, never on hardware.
 
 #![no_std]
 
+#[cfg(feature = "std")]
+extern crate std;
+
 mod completion_queue;
 mod description;
+#[cfg(feature = "std")]
+mod driver;
 mod platform;
 mod queue_pair;
 mod record;
@@ -17,6 +23,8 @@ mod send_ring;
 
 pub use completion_queue::Mlx5CompletionQueue;
 pub use description::{CompletionQueueDescription, DescriptionError, Field, QueuePairDescription};
+#[cfg(feature = "std")]
+pub use driver::{HostedCq, HostedQp, Mlx5};
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64"))]
 pub use platform::Native;
 pub use platform::Platform;

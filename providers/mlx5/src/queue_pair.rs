@@ -33,9 +33,9 @@ pub struct Mlx5QueuePair<P> {
     recv_mask: u16,
     send_depth: u16,
     max_inline: u16,
-    capabilities: u8,
-    stopped: bool,
-    platform: P,
+    pub(crate) capabilities: u8,
+    pub(crate) stopped: bool,
+    pub(crate) platform: P,
 }
 
 // SAFETY: `attach` makes this value the only user of the rings and the record, and has the
@@ -114,6 +114,11 @@ impl<P: Platform> Mlx5QueuePair<P> {
             send_retired: self.send.retired().into(),
             recv_posted: self.recv_posted.into(),
         }
+    }
+
+    /// The platform that it was attached with.
+    pub fn platform(&self) -> &P {
+        &self.platform
     }
 
     #[inline(always)]

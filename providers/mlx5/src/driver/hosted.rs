@@ -1,0 +1,149 @@
+//! The platforms of queues that libmlx5 created. Each owns its queue's objects.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use immring_core::provider::{Capabilities, Fault};
+use immring_verbs::{Device, DeviceCq, DeviceQp, Error, LibraryCq, LibraryQp, Result, Watch, sys};
+
+use super::register::Register;
+use crate::{Mlx5CompletionQueue, Mlx5QueuePair, Platform};
+
+/// Linux's `EACCES`, which the kernel gives a forked child.
+const FORKED: i32 = 13;
+
+/// Implements the barriers of [`Platform`] by those of `self.cpu`.
+macro_rules! cpu_barriers {
+    () => {
+        cpu_barriers!(write_barrier, read_barrier, release_barrier, flush_writes);
+    };
+    ($($barrier:ident),*) => {$(
+        #[inline(always)]
+        fn $barrier(&self) {
+            self.cpu.$barrier();
+        }
+    )*};
+}
+
+cfg_select! {
+    any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64") => {
+        use crate::Native as Cpu;
+
+        pub(super) fn cpu(_: &Device) -> Result<Cpu> {
+            Ok(Cpu)
+        }
+    }
+    _ => {
+        /// Has no value, so no queue can exist on this CPU.
+        #[derive(Debug)]
+        pub(super) enum Cpu {}
+
+        // SAFETY: without a value, no method can be called.
+        unsafe impl Platform for Cpu {
+            fn write_barrier(&self) {}
+            fn read_barrier(&self) {}
+            fn release_barrier(&self) {}
+            fn flush_writes(&self) {}
+        }
+
+        pub(super) fn cpu(device: &Device) -> Result<Cpu> {
+            Err(device.unsupported(
+                "the mlx5 provider has no barriers for this CPU: use the verbs provider",
+            ))
+        }
+    }
+}
+
+/// The [`Platform`] of a completion queue that [`Mlx5`](super::Mlx5) created.
+#[derive(Debug)]
+pub struct HostedCq {
+    pub(super) cpu: Cpu,
+    pub(super) cq: Arc<LibraryCq>,
+}
+
+// SAFETY: these are the CPU's own barriers, and it stores a doorbell in one piece.
+unsafe impl Platform for HostedCq {
+    cpu_barriers!();
+}
+
+impl DeviceCq for Mlx5CompletionQueue<HostedCq> {
+    fn event_fd(&self) -> BorrowedFd<'_> {
+        self.platform().cq.event_fd()
+    }
+
+    fn take_events(&mut self) -> Result<u32> {
+        let events = self.platform().cq.take_events()?;
+        (0..events).for_each(|_| self.event_received());
+        Ok(events)
+    }
+
+    fn capacity(&self) -> u32 {
+        self.platform().cq.capacity()
+    }
+
+    fn watch(&self) -> &Watch {
+        self.platform().cq.watch()
+    }
+}
+
+/// The [`Platform`] of a queue pair that [`Mlx5`](super::Mlx5) created.
+#[derive(Debug)]
+pub struct HostedQp {
+    pub(super) cpu: Cpu,
+    // The queue pair is destroyed before the register that it uses is given up.
+    pub(super) qp: LibraryQp,
+    pub(super) register: Register,
+}
+
+// SAFETY: these are the CPU's own barriers, and it stores a doorbell in one piece.
+unsafe impl Platform for HostedQp {
+    cpu_barriers!();
+
+    #[inline]
+    unsafe fn write_doorbell(&self, register: NonNull<u64>, word: u64) {
+        let lock = self.register.lock_if_shared();
+        if lock.is_some() {
+            self.cpu.flush_writes();
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.cpu.write_doorbell(register, word) };
+        if lock.is_some() {
+            // Or the next holder's doorbell could overtake this one, or merge with it.
+            self.cpu.flush_writes();
+        }
+    }
+
+    /// Resets the queue pair. Destroying it would free the send ring, which `retire` still reads.
+    fn stop(&mut self, _: u32) -> Result<(), Fault> {
+        let attr = sys::ibv_qp_attr { qp_state: sys::IBV_QPS_RESET, ..Default::default() };
+        let reset = self.qp.modify(&attr, sys::IBV_QP_STATE);
+        reset.map_err(|error| Fault::Stop(error.raw_os_error().unwrap_or(FORKED)))
+    }
+}
+
+impl DeviceQp for Mlx5QueuePair<HostedQp> {
+    fn modify(&mut self, attr: &sys::ibv_qp_attr, mask: sys::ibv_qp_attr_mask) -> Result<()> {
+        if self.stopped {
+            return Err(Error::os(
+                "change a queue pair's state",
+                io::ErrorKind::NotConnected.into(),
+            ));
+        }
+        self.platform.qp.modify(attr, mask)?;
+        // A reset zeroes the device's counters and not ours, so nothing may follow it.
+        self.stopped = mask & sys::IBV_QP_STATE != 0 && attr.qp_state == sys::IBV_QPS_RESET;
+        Ok(())
+    }
+
+    fn established(&mut self) {
+        if self.platform.qp.places_in_order() {
+            self.capabilities |= Capabilities::IN_ORDER_PLACEMENT.bits() as u8;
+        }
+    }
+
+    fn watch(&self) -> &Watch {
+        self.platform.qp.watch()
+    }
+}
