@@ -1,0 +1,32 @@
+//! The launcher's options.
+
+use std::env;
+use std::path::PathBuf;
+
+use crate::contract::{FLAGS_VARIABLE, FOLDER_VARIABLE, Port};
+
+pub(crate) struct Settings {
+    pub(crate) folder: PathBuf,
+    pub(crate) port: Port,
+    pub(crate) stepped: bool,
+    pub(crate) overtake_reads: bool,
+    pub(crate) data_in_order: bool,
+    pub(crate) pedantic: bool,
+}
+
+impl Settings {
+    pub(crate) fn from_environment() -> Self {
+        let flags = env::var(FLAGS_VARIABLE).unwrap_or_default();
+        let has = |name| flags.split(',').any(|flag| flag == name);
+        Self {
+            folder: env::var_os(FOLDER_VARIABLE)
+                .expect("start the program with `cargo xtask mlx5-model`")
+                .into(),
+            port: if has("roce") { Port::Roce } else { Port::InfiniBand },
+            stepped: has("stepped"),
+            overtake_reads: has("overtake-reads"),
+            data_in_order: has("data-in-order"),
+            pedantic: has("pedantic"),
+        }
+    }
+}
