@@ -66,6 +66,8 @@ table! {
         ibv_query_device @ "IBVERBS_1.1" (*mut ibv_context, *mut ibv_device_attr) -> c_int;
         _ibv_query_gid_ex @ "IBVERBS_1.11"
             (*mut ibv_context, u32, u32, *mut ibv_gid_entry, u32, usize) -> c_int;
+        _ibv_query_gid_table @ "IBVERBS_1.11"
+            (*mut ibv_context, *mut ibv_gid_entry, usize, u32, usize) -> isize;
         ibv_ack_async_event @ "IBVERBS_1.1" (*mut ibv_async_event);
         ibv_alloc_pd @ "IBVERBS_1.1" (*mut ibv_context) -> *mut ibv_pd;
         ibv_dealloc_pd @ "IBVERBS_1.1" (*mut ibv_pd) -> c_int;

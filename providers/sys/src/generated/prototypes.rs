@@ -21,6 +21,13 @@ unsafe extern "C" {
         flags: u32,
         entry_size: usize,
     ) -> ::core::ffi::c_int;
+    pub fn _ibv_query_gid_table(
+        context: *mut ibv_context,
+        entries: *mut ibv_gid_entry,
+        max_entries: usize,
+        flags: u32,
+        entry_size: usize,
+    ) -> isize;
     pub fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd;
     pub fn ibv_dealloc_pd(pd: *mut ibv_pd) -> ::core::ffi::c_int;
     pub fn ibv_reg_mr(
