@@ -3,8 +3,11 @@
 #![forbid(unsafe_code)]
 
 use std::io;
+use std::net::{IpAddr, SocketAddr};
 
 use rdma_core_sys::LoadError;
+
+use crate::frame::FrameError;
 
 /// The result of a set-up call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -35,6 +38,33 @@ pub enum Error {
     LockedMemory { needed: u64, limit: u64, pinned: u64, source: io::Error },
     #[error("RDMA objects do not survive a fork: create new ones in the child")]
     Forked,
+    #[error("invalid connection option: {0}")]
+    InvalidOption(&'static str),
+    #[error("no RDMA device serves {address}: {advice}")]
+    NoDeviceForAddress { address: IpAddr, advice: String },
+    #[error("cannot choose a port and GID for {address}: name one of {}", candidates.join("; "))]
+    NoRoute { address: IpAddr, candidates: Vec<String> },
+    #[error(
+        "{device} is an iWARP device, which only rdma_cm can connect, because it makes the TCP \
+         connection itself: use the cm bootstrap"
+    )]
+    NeedsCm { device: String },
+    #[error("nobody is listening on {peer}: start the listener, with the same bootstrap")]
+    NobodyListening { peer: SocketAddr },
+    #[error("the listener on {peer} rejected the connection: its own log may say why")]
+    Rejected { peer: SocketAddr },
+    #[error("cannot reach {peer}: check the address, the route and any firewall")]
+    Unreachable { peer: SocketAddr, source: io::Error },
+    #[error("{peer} went away before the connection was established")]
+    Abandoned { peer: SocketAddr },
+    #[error("{peer} is not a compatible peer: check the address, and that both use one bootstrap")]
+    Stranger { peer: SocketAddr, source: FrameError },
+    #[error("cannot connect with {peer}: {reason}")]
+    Incompatible { peer: SocketAddr, reason: String },
+    #[error("connecting with {peer} failed with {event}: check that both use one bootstrap")]
+    ConnectionManager { peer: SocketAddr, event: String, source: io::Error },
+    #[error("`{0}` was called out of order, or after the connection had failed")]
+    OutOfOrder(&'static str),
     #[error("cannot {action}")]
     Os { action: &'static str, source: io::Error },
 }
@@ -59,7 +89,10 @@ impl Error {
     /// The `errno` behind this error, if there is one.
     pub fn raw_os_error(&self) -> Option<i32> {
         match self {
-            Self::Os { source, .. } | Self::LockedMemory { source, .. } => source.raw_os_error(),
+            Self::Os { source, .. }
+            | Self::Unreachable { source, .. }
+            | Self::ConnectionManager { source, .. }
+            | Self::LockedMemory { source, .. } => source.raw_os_error(),
             _ => None,
         }
     }

@@ -74,6 +74,10 @@ impl Watch {
         own.or(table.device_failed.then_some(AsyncFailure::Device))
     }
 
+    pub(crate) fn fail_completion_queue(&self) {
+        self.context.watchers.report(self.handle, AsyncFailure::CompletionQueue);
+    }
+
     /// Has `waker` woken at the first failure. An owner that sleeps needs this, because another
     /// thread may take the event from the shared descriptor.
     pub fn set_waker(&self, waker: Waker) {

@@ -10,6 +10,7 @@
 
 mod channel;
 pub mod command;
+mod connect;
 mod context;
 mod device;
 mod domain;
@@ -17,13 +18,16 @@ mod driver;
 mod error;
 mod events;
 mod fork;
+mod interfaces;
 mod mapping;
 mod os;
+mod plain;
 mod port;
 mod queues;
 mod region;
 
 pub use channel::CompletionChannel;
+pub use connect::{Bootstrap, Connection, Listener, Options, frame};
 pub use context::{Context, device_names};
 pub use device::{Device, DeviceLimits, DriverKind, Transport};
 pub use domain::ProtectionDomain;
@@ -32,6 +36,7 @@ pub use error::{Error, Result};
 pub use events::{AsyncFailure, Watch};
 pub use fork::Generation;
 pub use mapping::{Mapping, page_size};
+pub use plain::{Plain, PlainCq, PlainQp};
 pub use port::{Gid, GidKind, LinkLayer, Mtu, Port, PortState};
 pub use queues::{LibraryCq, LibraryQp};
 pub use rdma_core_sys as sys;

@@ -1,11 +1,11 @@
 //! A device's ports and their addresses.
 
 use std::fmt;
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 
 use rdma_core_sys as sys;
 
-use crate::{Context, Result, os};
+use crate::{Context, Result, interfaces, os};
 
 /// A port, as it was when asked.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,6 +65,10 @@ impl Mtu {
     /// Its size.
     pub const fn bytes(self) -> u32 {
         self.0 as u32
+    }
+
+    pub(crate) fn to_verbs(self) -> sys::ibv_mtu {
+        self.0.ilog2() - 7
     }
 
     fn from_verbs(code: sys::ibv_mtu) -> Self {
@@ -128,37 +132,53 @@ impl Context {
         })
     }
 
-    /// Asks entry by entry, because the call for the whole table fails outright if sysfs hides
-    /// one entry, as it does those of other network namespaces.
     fn gids(&self, port: u8, table_len: u32) -> Vec<Gid> {
-        let query = |index| {
-            let mut entry = sys::ibv_gid_entry::default();
-            let (query, size) = (self.verbs()._ibv_query_gid_ex, size_of_val(&entry));
-            // SAFETY: the context is open, and `entry` has `size` writable bytes.
-            let code = unsafe { query(self.as_ptr(), port.into(), index, &mut entry, 0, size) };
-            // SAFETY: any bytes are a GID.
-            let address = Ipv6Addr::from(unsafe { entry.gid.raw });
-            (code == 0 && !address.is_unspecified()).then(|| Gid {
-                index,
-                address,
-                kind: match entry.gid_type {
-                    sys::IBV_GID_TYPE_ROCE_V1 => GidKind::RoceV1,
-                    sys::IBV_GID_TYPE_ROCE_V2 => GidKind::RoceV2,
-                    _ => GidKind::InfiniBand,
-                },
-                interface: interface_name(entry.ndev_ifindex),
-            })
+        let size = size_of::<sys::ibv_gid_entry>();
+        let mut entries = vec![sys::ibv_gid_entry::default(); 256];
+        let (context, verbs) = (self.as_ptr(), self.verbs());
+        // SAFETY: the context is open, and the entries are writable.
+        let found = unsafe {
+            (verbs._ibv_query_gid_table)(context, entries.as_mut_ptr(), entries.len(), 0, size)
         };
-        (0..table_len).filter_map(query).collect()
+        if let Ok(found) = usize::try_from(found) {
+            entries.truncate(found);
+            entries.retain(|entry| entry.port_num == port.into());
+        } else {
+            // That call fails outright if there are more entries, or if one is unreadable.
+            let query = |index| {
+                let (query, mut entry) = (verbs._ibv_query_gid_ex, Default::default());
+                // SAFETY: the context is open, and `entry` has `size` writable bytes.
+                let code = unsafe { query(context, port.into(), index, &mut entry, 0, size) };
+                (code == 0).then_some(entry)
+            };
+            entries = (0..table_len).filter_map(query).collect();
+        }
+        entries.iter().map(Gid::from_verbs).filter(|gid| !gid.address.is_unspecified()).collect()
     }
 }
 
-fn interface_name(index: u32) -> Option<String> {
-    let mut name = [0; libc::IF_NAMESIZE];
-    // SAFETY: the buffer has the size that the call needs, and holds a C string after success.
-    unsafe {
-        let found = !libc::if_indextoname(index, name.as_mut_ptr()).is_null();
-        found.then(|| os::string(name.as_ptr()))
+impl Port {
+    /// The IP addresses by which rdma_cm reaches it, apart from link-local ones. An InfiniBand
+    /// port's are on IPoIB interfaces, which are not listed.
+    pub fn ip_addresses(&self) -> Result<Vec<IpAddr>> {
+        let ours = |name: &str| self.gids.iter().any(|gid| gid.interface.as_deref() == Some(name));
+        interfaces::addresses(ours)
+    }
+}
+
+impl Gid {
+    fn from_verbs(entry: &sys::ibv_gid_entry) -> Self {
+        Self {
+            index: entry.gid_index,
+            // SAFETY: any bytes are a GID.
+            address: Ipv6Addr::from(unsafe { entry.gid.raw }),
+            kind: match entry.gid_type {
+                sys::IBV_GID_TYPE_ROCE_V1 => GidKind::RoceV1,
+                sys::IBV_GID_TYPE_ROCE_V2 => GidKind::RoceV2,
+                _ => GidKind::InfiniBand,
+            },
+            interface: interfaces::name(entry.ndev_ifindex),
+        }
     }
 }
 

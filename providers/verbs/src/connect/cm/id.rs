@@ -1,0 +1,270 @@
+//! An rdma_cm identifier with an event channel of its own.
+
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::ptr::{NonNull, null_mut};
+use std::{fmt, io};
+
+use rdma_core_sys::{self as sys, Rdmacm, ibv_qp_attr, rdma_cm_id, rdma_conn_param};
+use socket2::SockAddr;
+
+use crate::{Error, Generation, Result, interfaces, os};
+
+/// How long the kernel may take to find a neighbour, and then a path.
+const RESOLVE_TIMEOUT_MS: i32 = 5000;
+
+pub(super) struct Id {
+    id: NonNull<rdma_cm_id>,
+    channel: Channel,
+}
+
+// SAFETY: librdmacm does not tie an identifier or a channel to a thread.
+unsafe impl Send for Id {}
+
+/// A copy of an event, which has been acknowledged.
+pub(super) struct Event {
+    pub(super) kind: sys::rdma_cm_event_type,
+    /// A negative `errno`, or InfiniBand's reason for a rejection.
+    pub(super) status: i32,
+    /// The lesser of the peer's two READ depths.
+    pub(super) read_depth: u8,
+    pub(super) has_private_data: bool,
+    /// The new identifier of a connection request.
+    pub(super) request: Option<Id>,
+}
+
+impl Id {
+    pub(super) fn new() -> Result<Self> {
+        let channel = Channel::new()?;
+        let (create, mut id) = (channel.cm.rdma_create_id, null_mut());
+        // SAFETY: the channel is live, and `id` is writable.
+        let code = unsafe { create(channel.raw.as_ptr(), &mut id, null_mut(), sys::RDMA_PS_TCP) };
+        os::check("create an rdma_cm identifier", code)?;
+        Ok(Self { id: os::created("create an rdma_cm identifier", id)?, channel })
+    }
+
+    /// Moves a request off its listener's channel, or rejects it.
+    ///
+    /// # Safety
+    ///
+    /// `id` is live, has no other owner, and has no unacknowledged event.
+    unsafe fn adopt(cm: &Rdmacm, id: NonNull<rdma_cm_id>) -> Result<Self> {
+        let adopted = Channel::new().and_then(|channel| {
+            // SAFETY: both are live.
+            let code = unsafe { (cm.rdma_migrate_id)(id.as_ptr(), channel.raw.as_ptr()) };
+            os::check("take a connection request", code).map(|()| Self { id, channel })
+        });
+        // SAFETY: after a failure, nothing else owns the identifier. Destroying it rejects.
+        adopted.inspect_err(|_| _ = unsafe { (cm.rdma_destroy_id)(id.as_ptr()) })
+    }
+
+    pub(super) fn next_event(&mut self) -> Result<Option<Event>> {
+        let (cm, mut raw) = (self.channel.cm, null_mut());
+        // SAFETY: the channel is live, and `raw` is writable.
+        match os::status(unsafe { (cm.rdma_get_cm_event)(self.channel.raw.as_ptr(), &mut raw) }) {
+            Ok(()) => {}
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
+            Err(error) => return Err(Error::os("read an rdma_cm event", error)),
+        }
+        // SAFETY: the event is valid until acknowledged. In this port space its parameters are a
+        // connection's, or zero.
+        let (event, param) = unsafe {
+            let copy = (raw.read(), (*raw).param.conn);
+            (cm.rdma_ack_cm_event)(raw);
+            copy
+        };
+        let is_request = event.event == sys::RDMA_CM_EVENT_CONNECT_REQUEST;
+        let request = NonNull::new(event.id).filter(|_| is_request);
+        Ok(Some(Event {
+            kind: event.event,
+            status: event.status,
+            read_depth: param.initiator_depth.min(param.responder_resources),
+            has_private_data: param.private_data_len > 0,
+            // SAFETY: a request comes with a new identifier, which is ours.
+            request: request.map(|id| unsafe { Self::adopt(cm, id) }).transpose()?,
+        }))
+    }
+
+    pub(super) fn event_name(&self, event: &Event) -> String {
+        // SAFETY: the call returns a static C string for any value.
+        unsafe { os::string((self.channel.cm.rdma_event_str)(event.kind)) }
+    }
+
+    pub(super) fn bind(&mut self, address: SocketAddr) -> io::Result<()> {
+        let address = SockAddr::from(address);
+        // SAFETY: the identifier is live, and the call only reads the address.
+        os::status(unsafe { (self.channel.cm.rdma_bind_addr)(self.id.as_ptr(), raw(&address)) })
+    }
+
+    pub(super) fn listen(&mut self, backlog: i32) -> io::Result<()> {
+        // SAFETY: the identifier is live.
+        os::status(unsafe { (self.channel.cm.rdma_listen)(self.id.as_ptr(), backlog) })
+    }
+
+    pub(super) fn resolve_address(
+        &mut self,
+        from: Option<SocketAddr>,
+        to: SocketAddr,
+    ) -> io::Result<()> {
+        let (from, to) = (from.map(SockAddr::from), SockAddr::from(to));
+        let (resolve, from) =
+            (self.channel.cm.rdma_resolve_addr, from.as_ref().map_or(null_mut(), raw));
+        // SAFETY: the identifier is live, and the call only reads the addresses.
+        os::status(unsafe { resolve(self.id.as_ptr(), from, raw(&to), RESOLVE_TIMEOUT_MS) })
+    }
+
+    pub(super) fn resolve_route(&mut self) -> io::Result<()> {
+        let resolve = self.channel.cm.rdma_resolve_route;
+        // SAFETY: the identifier is live.
+        os::status(unsafe { resolve(self.id.as_ptr(), RESOLVE_TIMEOUT_MS) })
+    }
+
+    /// The attributes, and their mask, that move a queue pair to `state` on this path.
+    pub(super) fn attributes(&self, state: sys::ibv_qp_state) -> Result<(ibv_qp_attr, u32)> {
+        let (mut attr, mut mask) = (ibv_qp_attr { qp_state: state, ..Default::default() }, 0);
+        let query = self.channel.cm.rdma_init_qp_attr;
+        // SAFETY: the identifier is live, and both results are writable.
+        let code = unsafe { query(self.id.as_ptr(), &mut attr, &mut mask) };
+        os::check("ask rdma_cm for a queue pair's attributes", code)?;
+        Ok((attr, mask as u32))
+    }
+
+    pub(super) fn connect(&mut self, offer: Offer) -> io::Result<()> {
+        // SAFETY: the identifier is live, and the parameters point to nothing.
+        os::status(unsafe { (self.channel.cm.rdma_connect)(self.id.as_ptr(), &mut offer.into()) })
+    }
+
+    pub(super) fn accept(&mut self, offer: Offer) -> io::Result<()> {
+        // SAFETY: the identifier is live, and the parameters point to nothing.
+        os::status(unsafe { (self.channel.cm.rdma_accept)(self.id.as_ptr(), &mut offer.into()) })
+    }
+
+    pub(super) fn establish(&mut self) -> io::Result<()> {
+        // SAFETY: the identifier is live.
+        os::status(unsafe { (self.channel.cm.rdma_establish)(self.id.as_ptr()) })
+    }
+
+    /// Sends one private byte, by which an iWARP peer tells a rejection from a closed port.
+    pub(super) fn reject(&mut self) -> io::Result<()> {
+        let reject = self.channel.cm.rdma_reject;
+        // SAFETY: the identifier is live, and the data is one byte long.
+        os::status(unsafe { reject(self.id.as_ptr(), [0u8].as_ptr().cast(), 1) })
+    }
+
+    pub(super) fn disconnect(&mut self) -> io::Result<()> {
+        // SAFETY: the identifier is live.
+        os::status(unsafe { (self.channel.cm.rdma_disconnect)(self.id.as_ptr()) })
+    }
+
+    /// The device that the identifier is bound to, if any yet.
+    pub(super) fn device_name(&self) -> Option<String> {
+        // SAFETY: the identifier is live, and librdmacm keeps its context and device.
+        unsafe {
+            let context = (*self.id.as_ptr()).verbs;
+            (!context.is_null()).then(|| os::string((*(*context).device).name.as_ptr()))
+        }
+    }
+
+    pub(super) fn local_addr(&self) -> Option<SocketAddr> {
+        // SAFETY: the identifier is live, and the field has room for any family.
+        unsafe {
+            let field = &raw const (*self.id.as_ptr()).route.addr.__bindgen_anon_1;
+            interfaces::socket_address(field.cast())
+        }
+    }
+
+    pub(super) fn peer_addr(&self) -> Option<SocketAddr> {
+        // SAFETY: the identifier is live, and the field has room for any family.
+        unsafe {
+            let field = &raw const (*self.id.as_ptr()).route.addr.__bindgen_anon_2;
+            interfaces::socket_address(field.cast())
+        }
+    }
+}
+
+fn raw(address: &SockAddr) -> *mut libc::sockaddr {
+    address.as_ptr().cast_mut().cast()
+}
+
+impl AsFd for Id {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.channel.as_fd()
+    }
+}
+
+impl fmt::Debug for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Id").field(&self.as_fd()).finish()
+    }
+}
+
+impl Drop for Id {
+    fn drop(&mut self) {
+        if self.channel.generation.is_current() {
+            // SAFETY: the identifier is ours, and each of its events was acknowledged when read.
+            let code = unsafe { (self.channel.cm.rdma_destroy_id)(self.id.as_ptr()) };
+            os::warn_if_leaked("connection identifier", code);
+        }
+    }
+}
+
+/// What one end tells the other about its queue pair.
+#[derive(Clone, Copy)]
+pub(super) struct Offer {
+    pub(super) qp_number: u32,
+    pub(super) read_depth: u8,
+    pub(super) retries: u8,
+    pub(super) rnr_retries: u8,
+}
+
+impl From<Offer> for rdma_conn_param {
+    fn from(offer: Offer) -> Self {
+        Self {
+            qp_num: offer.qp_number,
+            initiator_depth: offer.read_depth,
+            responder_resources: offer.read_depth,
+            retry_count: offer.retries,
+            rnr_retry_count: offer.rnr_retries,
+            ..Self::default()
+        }
+    }
+}
+
+struct Channel {
+    raw: NonNull<sys::rdma_event_channel>,
+    cm: &'static Rdmacm,
+    generation: Generation,
+}
+
+impl Channel {
+    fn new() -> Result<Self> {
+        // librdmacm needs libibverbs, whose absence should be blamed on the right package.
+        let cm = sys::ibverbs().and_then(|_| sys::rdmacm())?;
+        // SAFETY: the call has no preconditions.
+        let Some(raw) = NonNull::new(unsafe { (cm.rdma_create_event_channel)() }) else {
+            let source = io::Error::last_os_error();
+            let exhausted = matches!(source.raw_os_error(), Some(libc::EMFILE | libc::ENFILE));
+            if !exhausted && crate::device_names()?.is_empty() {
+                return Err(Error::NoDevice);
+            }
+            return Err(Error::os("open /dev/infiniband/rdma_cm (of module rdma_ucm)", source));
+        };
+        let channel = Self { raw, cm, generation: Generation::current() };
+        os::set_nonblocking(channel.as_fd())?;
+        Ok(channel)
+    }
+
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the channel holds the descriptor open.
+        unsafe { BorrowedFd::borrow_raw((*self.raw.as_ptr()).fd) }
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        if self.generation.is_current() {
+            // SAFETY: the channel is ours, and its one identifier is gone.
+            unsafe { (self.cm.rdma_destroy_event_channel)(self.raw.as_ptr()) };
+        }
+    }
+}

@@ -1,0 +1,298 @@
+//! Connecting through rdma_cm.
+//!
+//! librdmacm never sees the queue pair, which may not be libibverbs' own. It is given the number,
+//! and this module makes the state changes.
+
+mod address;
+mod id;
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use rdma_core_sys as sys;
+
+use self::id::{Event, Id, Offer};
+use super::options::{RETRIES, RNR_TIMER, read_depth, remote_access};
+use super::{BACKLOG, Handshake, Options, dial_error};
+use crate::{Context, DeviceQp, DriverKind, Error, Result, Transport};
+
+/// InfiniBand's reasons for a rejection.
+const INVALID_SERVICE_ID: i32 = 8;
+const CONSUMER_REJECT: i32 = 28;
+
+#[derive(Debug)]
+pub(super) struct Listener(Id);
+
+impl Listener {
+    pub(super) fn bind(at: SocketAddr, options: &Options) -> Result<(Self, SocketAddr)> {
+        let at = canonical(at);
+        let mut id = Id::new()?;
+        if let Some(name) = &options.device {
+            Context::open(name)?;
+        }
+        address::check_listenable(at.ip(), options)?;
+        id.bind(at).map_err(|source| match source.raw_os_error() {
+            Some(libc::ENODEV | libc::EADDRNOTAVAIL) => address::no_device(at.ip(), options),
+            _ => Error::os("bind the listener's address", source),
+        })?;
+        if let Some(device) = id.device_name() {
+            address::check_device(&device, at.ip(), options)?;
+        }
+        id.listen(BACKLOG).map_err(|source| Error::os("listen", source))?;
+        let bound = id.local_addr().unwrap_or(at);
+        Ok((Self(id), bound))
+    }
+
+    pub(super) fn poll(&mut self, options: &Options) -> Result<Option<Endpoint>> {
+        while let Some(event) = self.0.next_event()? {
+            if event.kind == sys::RDMA_CM_EVENT_DEVICE_REMOVAL {
+                return Err(Error::os("listen", io::Error::from_raw_os_error(libc::ENODEV)));
+            }
+            let Some(mut id) = event.request else { continue };
+            // A wildcard listener hears every device.
+            let allowed = options.device.is_none() || options.device == id.device_name();
+            if let Some(peer) = id.peer_addr().filter(|_| allowed) {
+                let (role, options) = (Role::Requested, options.clone());
+                return Ok(Some(Endpoint {
+                    id,
+                    role,
+                    peer,
+                    options,
+                    read_depth: event.read_depth,
+                }));
+            }
+            tracing::debug!(device = id.device_name(), "rejected a request on another device");
+            let _ = id.reject();
+        }
+        Ok(None)
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Endpoint {
+    id: Id,
+    role: Role,
+    peer: SocketAddr,
+    options: Options,
+    /// The most that both ends allow, as far as is known.
+    read_depth: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Role {
+    Dialling,
+    Requested,
+    Accepted,
+    Connected,
+    Closed,
+}
+
+impl Endpoint {
+    pub(super) fn dial(peer: SocketAddr, options: &Options) -> Result<Self> {
+        let id = Id::new()?;
+        let peer = address::destination(canonical(peer), options)?;
+        let source = address::source(peer, options)?;
+        let (role, options) = (Role::Dialling, options.clone());
+        let mut endpoint = Self { id, role, peer, options, read_depth: u8::MAX };
+        endpoint.id.resolve_address(source, peer).map_err(|error| endpoint.unresolved(error))?;
+        Ok(endpoint)
+    }
+
+    fn unresolved(&self, source: io::Error) -> Error {
+        match source.raw_os_error() {
+            Some(libc::ENODEV | libc::EADDRNOTAVAIL) => {
+                address::no_device(self.peer.ip(), &self.options)
+            }
+            _ => dial_error("resolve the address", self.peer, source),
+        }
+    }
+
+    /// The next event that matters to a handshake.
+    fn next_event(&mut self) -> Result<Option<Event>> {
+        loop {
+            match self.id.next_event()? {
+                Some(event) if event.kind == sys::RDMA_CM_EVENT_ADDR_CHANGE => {}
+                other => return Ok(other),
+            }
+        }
+    }
+
+    /// Names the cause of an event that ends the handshake.
+    fn failure(&self, event: &Event) -> Error {
+        let peer = self.peer;
+        let source = match event.status {
+            ..0 => io::Error::from_raw_os_error(event.status.saturating_neg()),
+            status => io::Error::other(format!("InfiniBand connection manager status {status}")),
+        };
+        let refused = event.status == -libc::ECONNREFUSED && !event.has_private_data;
+        match event.kind {
+            sys::RDMA_CM_EVENT_ADDR_ERROR => self.unresolved(source),
+            sys::RDMA_CM_EVENT_ROUTE_ERROR | sys::RDMA_CM_EVENT_UNREACHABLE => {
+                Error::Unreachable { peer, source }
+            }
+            sys::RDMA_CM_EVENT_DISCONNECTED => Error::Abandoned { peer },
+            sys::RDMA_CM_EVENT_REJECTED if self.role != Role::Dialling => Error::Abandoned { peer },
+            sys::RDMA_CM_EVENT_REJECTED if event.status == INVALID_SERVICE_ID || refused => {
+                Error::NobodyListening { peer }
+            }
+            sys::RDMA_CM_EVENT_REJECTED if matches!(event.status, CONSUMER_REJECT | ..0) => {
+                Error::Rejected { peer }
+            }
+            _ => Error::ConnectionManager { peer, event: self.id.event_name(event), source },
+        }
+    }
+
+    /// Explains a step's failure by the event that caused it, if the peer has given up meanwhile.
+    fn blame(&mut self, error: Error) -> Error {
+        self.next_event().ok().flatten().map_or(error, |event| self.failure(&event))
+    }
+
+    fn limit_reads(&mut self, depth: u8) -> Result<()> {
+        self.read_depth = self.read_depth.min(depth);
+        if self.read_depth == 0 {
+            let reason = "its initiator depth and responder resources must not be zero".into();
+            return Err(Error::Incompatible { peer: self.peer, reason });
+        }
+        Ok(())
+    }
+
+    fn initialise(&self, context: &Context, qp: &mut dyn DeviceQp) -> Result<()> {
+        let (mut attr, mask) = self.id.attributes(sys::IBV_QPS_INIT)?;
+        attr.qp_access_flags = remote_access(context.device());
+        qp.modify(&attr, mask)
+    }
+
+    /// Moves an InfiniBand or RoCE queue pair to RTS. Each end's own options govern its requests.
+    fn activate(&self, qp: &mut dyn DeviceQp) -> Result<()> {
+        let (mut attr, mask) = self.id.attributes(sys::IBV_QPS_RTR)?;
+        attr.max_dest_rd_atomic = self.read_depth;
+        attr.min_rnr_timer = RNR_TIMER;
+        qp.modify(&attr, mask)?;
+        let (mut attr, mask) = self.id.attributes(sys::IBV_QPS_RTS)?;
+        attr.max_rd_atomic = self.read_depth;
+        self.options.set_retries(&mut attr);
+        qp.modify(&attr, mask)
+    }
+
+    fn accept(&mut self, context: &Context, qp: &mut dyn DeviceQp, offer: Offer) -> Result<()> {
+        // An iWARP queue pair is moved by the kernel.
+        if context.device().transport != Transport::Iwarp {
+            self.activate(qp)?;
+        }
+        self.role = Role::Accepted;
+        self.id.accept(offer).map_err(|source| match source.raw_os_error() {
+            Some(libc::ECONNRESET | libc::EPIPE) => Error::Abandoned { peer: self.peer },
+            _ => Error::os("accept the connection", source),
+        })
+    }
+
+    fn confirm(&mut self, context: &Context, qp: &mut dyn DeviceQp) -> Result<()> {
+        // Only now has the connection manager settled the partition.
+        self.initialise(context, qp)?;
+        self.activate(qp)?;
+        self.id.establish().map_err(|source| Error::os("confirm the connection", source))
+    }
+}
+
+impl Handshake for Endpoint {
+    fn poll_device(&mut self) -> Result<Option<Arc<Context>>> {
+        while self.role == Role::Dialling {
+            let Some(event) = self.next_event()? else { return Ok(None) };
+            match event.kind {
+                sys::RDMA_CM_EVENT_ADDR_RESOLVED => {
+                    self.id.resolve_route().map_err(|error| self.unresolved(error))?;
+                }
+                sys::RDMA_CM_EVENT_ROUTE_RESOLVED => break,
+                _ => return Err(self.failure(&event)),
+            }
+        }
+        let name = self.id.device_name().ok_or(Error::NoDevice)?;
+        address::check_device(&name, self.peer.ip(), &self.options)?;
+        let context = Context::open(&name)?;
+        self.limit_reads(read_depth(context.device())?)?;
+        Ok(Some(context))
+    }
+
+    fn prepare(&mut self, context: &Context, qp: &mut dyn DeviceQp) -> Result<()> {
+        // siw creates its queue pairs ready.
+        if context.device().kind == DriverKind::Siw {
+            return Ok(());
+        }
+        self.initialise(context, qp).map_err(|error| self.blame(error))
+    }
+
+    fn start(&mut self, context: &Context, qp: &mut dyn DeviceQp) -> Result<()> {
+        let offer = Offer {
+            qp_number: qp.id(),
+            read_depth: self.read_depth,
+            retries: RETRIES,
+            rnr_retries: self.options.rnr_retry,
+        };
+        match self.role {
+            Role::Dialling => {
+                self.id.connect(offer).map_err(|e| dial_error("connect", self.peer, e))
+            }
+            _ => self.accept(context, qp, offer).map_err(|error| self.blame(error)),
+        }
+    }
+
+    fn poll_established(&mut self, context: &Context, qp: &mut dyn DeviceQp) -> Result<bool> {
+        let Some(event) = self.next_event()? else { return Ok(false) };
+        match event.kind {
+            sys::RDMA_CM_EVENT_ESTABLISHED => {}
+            sys::RDMA_CM_EVENT_CONNECT_RESPONSE => {
+                self.limit_reads(event.read_depth)?;
+                self.confirm(context, qp).map_err(|error| self.blame(error))?;
+            }
+            _ => return Err(self.failure(&event)),
+        }
+        self.role = Role::Connected;
+        Ok(true)
+    }
+
+    fn poll_disconnected(&mut self) -> Result<bool> {
+        // Whatever else can befall an established connection ends it.
+        let over = self.next_event()?.is_some();
+        if over {
+            self.close();
+        }
+        Ok(over)
+    }
+
+    fn close(&mut self) {
+        // Either call fails if the peer was first, which is as good.
+        let _ = match std::mem::replace(&mut self.role, Role::Closed) {
+            Role::Requested => self.id.reject(),
+            Role::Accepted | Role::Connected => self.id.disconnect(),
+            Role::Dialling | Role::Closed => Ok(()),
+        };
+    }
+
+    fn local_addr(&self) -> SocketAddr {
+        self.id.local_addr().unwrap_or(([0; 4], 0).into())
+    }
+
+    fn peer_addr(&self) -> SocketAddr {
+        self.peer
+    }
+}
+
+impl AsFd for Endpoint {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.id.as_fd()
+    }
+}
+
+/// rdma_cm does not know IPv4-mapped addresses.
+fn canonical(mut address: SocketAddr) -> SocketAddr {
+    address.set_ip(address.ip().to_canonical());
+    address
+}

@@ -1,0 +1,137 @@
+//! How to connect, and the transport settings that follow from it.
+
+#![forbid(unsafe_code)]
+
+use std::time::Duration;
+
+use rdma_core_sys::{self as sys, ibv_qp_attr};
+
+use crate::{Device, Error, Mtu, Result};
+
+/// The most that ever gives up: on rxe, 7 retries for ever.
+pub(super) const RETRIES: u8 = 6;
+
+/// How the two ends find each other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Bootstrap {
+    /// rdma_cm. The address is one of the RDMA device's own.
+    #[default]
+    Cm,
+    /// An exchange over TCP, on any network. It cannot connect iWARP devices.
+    Tcp,
+}
+
+/// The choices for a connection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Options {
+    /// How the two ends find each other. Both must choose the same.
+    pub bootstrap: Bootstrap,
+    /// The only device to use. By default, the address decides.
+    pub device: Option<String>,
+    /// The device's port, for [`Bootstrap::Tcp`].
+    pub port: Option<u8>,
+    /// The entry of the port's GID table, for [`Bootstrap::Tcp`].
+    pub gid_index: Option<u32>,
+    /// A bound on the path MTU, for [`Bootstrap::Tcp`].
+    pub mtu: Option<Mtu>,
+    /// How often to repeat a request that finds no receive posted: 0 (the default) to 6, or 7
+    /// for ever. iWARP never does.
+    pub rnr_retry: u8,
+    /// About how long a request may go unacknowledged before it fails: between 0.7 and 1.4 times
+    /// this, as devices count in powers of two. The default is 10 seconds. On iWARP, TCP decides.
+    pub peer_timeout: Duration,
+    /// How long to wait before each of the six retransmissions, instead of a seventh of
+    /// `peer_timeout`. Less recovers sooner from a lost packet, and gives up sooner on a cut link.
+    pub ack_timeout: Option<Duration>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            bootstrap: Bootstrap::Cm,
+            device: None,
+            port: None,
+            gid_index: None,
+            mtu: None,
+            rnr_retry: 0,
+            peer_timeout: Duration::from_secs(10),
+            ack_timeout: None,
+        }
+    }
+}
+
+impl Options {
+    pub(super) fn check(&self) -> Result<()> {
+        let chooses_path = self.port.is_some() || self.gid_index.is_some() || self.mtu.is_some();
+        if self.bootstrap == Bootstrap::Cm && chooses_path {
+            Err(Error::InvalidOption("only the tcp bootstrap takes a port, GID or MTU"))
+        } else if self.rnr_retry > 7 {
+            Err(Error::InvalidOption("the RNR retry count is at most 7"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Fills in what the move to RTS says about retransmission.
+    pub(super) fn set_retries(&self, attr: &mut ibv_qp_attr) {
+        attr.timeout = self.ack_exponent();
+        attr.retry_cnt = RETRIES;
+        attr.rnr_retry = self.rnr_retry;
+    }
+
+    /// The nearest n for a wait of 4.096 µs × 2ⁿ. Below 17 ms, a busy software device would
+    /// retransmit what was merely late.
+    fn ack_exponent(&self) -> u8 {
+        let wait = self.ack_timeout.unwrap_or(self.peer_timeout / (u32::from(RETRIES) + 1));
+        (wait.as_secs_f64() / 4.096e-6).log2().round().clamp(12.0, 31.0) as u8
+    }
+}
+
+/// Asks a sender that found no receive to wait 0.64 ms. The default, 0, means 655 ms.
+pub(super) const RNR_TIMER: u8 = 12;
+
+/// How many READs may be outstanding, each way, as far as this end is concerned.
+pub(super) fn read_depth(device: &Device) -> Result<u8> {
+    match device.limits.max_reads_in.min(device.limits.max_reads_out).min(16) {
+        0 => Err(device.unsupported("it has no RDMA READ")),
+        depth => Ok(depth as u8),
+    }
+}
+
+/// What a queue pair lets its peer attempt. Each registration then has its own say.
+pub(super) fn remote_access(device: &Device) -> sys::ibv_access_flags {
+    let atomics = if device.limits.atomics { sys::IBV_ACCESS_REMOTE_ATOMIC } else { 0 };
+    sys::IBV_ACCESS_REMOTE_WRITE | sys::IBV_ACCESS_REMOTE_READ | atomics
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn exponent(peer_timeout: Duration) -> u8 {
+        Options { peer_timeout, ..Options::default() }.ack_exponent()
+    }
+
+    #[test]
+    fn a_cut_link_survives_about_the_peer_timeout() {
+        for millis in (200..600_000).step_by(97) {
+            let wait = 4.096e-3 * 2f64.powi(exponent(Duration::from_millis(millis)).into());
+            let ratio = wait * f64::from(RETRIES + 1) / millis as f64;
+            assert!((0.7..1.42).contains(&ratio), "{millis} ms gives {ratio}");
+        }
+    }
+
+    #[test]
+    fn extreme_timeouts_never_mean_wait_for_ever() {
+        assert_eq!(exponent(Duration::ZERO), 12);
+        assert_eq!(exponent(Duration::MAX), 31);
+    }
+
+    #[test]
+    fn an_explicit_ack_timeout_wins() {
+        let ack_timeout = Some(Duration::from_millis(67));
+        assert_eq!(Options { ack_timeout, ..Options::default() }.ack_exponent(), 14);
+    }
+}

@@ -1,0 +1,95 @@
+//! Requests that wait for the doorbell, so that one call posts them all.
+
+use std::ptr::null_mut;
+use std::{fmt, io};
+
+use immring_core::provider::Local;
+use rdma_core_sys::{self as sys, ibv_qp, ibv_send_wr, ibv_sge};
+
+use crate::os;
+
+/// A longer run of requests is posted in parts.
+const CAPACITY: u32 = 16;
+
+pub(super) struct Batch {
+    requests: Box<[(ibv_send_wr, ibv_sge)]>,
+    /// A copy of each inline payload, whose original may be gone before the doorbell.
+    inline: Box<[u8]>,
+    max_inline: usize,
+    len: usize,
+}
+
+/// What a request carries.
+pub(super) enum Payload<'a> {
+    None,
+    Inline(&'a [u8]),
+    Segment(Local),
+}
+
+// SAFETY: the pointers in the requests are set, used and dead within `post`.
+unsafe impl Send for Batch {}
+
+impl Batch {
+    pub(super) fn new(send_depth: u32, max_inline: u32) -> Self {
+        let (capacity, max_inline) = (send_depth.clamp(1, CAPACITY) as usize, max_inline as usize);
+        let requests = vec![Default::default(); capacity].into();
+        Self { requests, inline: vec![0; capacity * max_inline].into(), max_inline, len: 0 }
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.len == self.requests.len()
+    }
+
+    pub(super) fn push(&mut self, mut request: ibv_send_wr, payload: Payload<'_>) {
+        request.num_sge = (!matches!(payload, Payload::None)).into();
+        let segment = match payload {
+            Payload::None => ibv_sge::default(),
+            Payload::Inline(bytes) => {
+                self.inline[self.len * self.max_inline..][..bytes.len()].copy_from_slice(bytes);
+                request.send_flags |= sys::IBV_SEND_INLINE;
+                ibv_sge { addr: 0, length: bytes.len() as u32, lkey: 0 }
+            }
+            Payload::Segment(local) => segment(local),
+        };
+        self.requests[self.len] = (request, segment);
+        self.len += 1;
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.len = 0;
+    }
+
+    /// Hands every request to the device, and forgets them.
+    ///
+    /// # Safety
+    ///
+    /// `qp` is live, and the requests obey the posting rules.
+    pub(super) unsafe fn post(&mut self, qp: *mut ibv_qp) -> io::Result<()> {
+        let mut first = null_mut();
+        let count = std::mem::take(&mut self.len);
+        for (index, (request, segment)) in self.requests[..count].iter_mut().enumerate().rev() {
+            if request.send_flags & sys::IBV_SEND_INLINE != 0 {
+                let copy = self.inline[index * self.max_inline..].as_ptr();
+                segment.addr = copy.expose_provenance() as u64;
+            }
+            request.sg_list = segment;
+            request.next = first;
+            first = request;
+        }
+        if first.is_null() {
+            return Ok(());
+        }
+        // SAFETY: the list was just linked, and the caller vouches for the rest.
+        os::status(unsafe { sys::ibv_post_send(qp, first, &mut null_mut()) })
+    }
+}
+
+pub(super) fn segment(local: Local) -> ibv_sge {
+    ibv_sge { addr: local.addr, length: local.len, lkey: local.key }
+}
+
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch").field("len", &self.len).finish_non_exhaustive()
+    }
+}
