@@ -3,6 +3,7 @@
 //! Implement [`Harness`] and [`End`] for the provider, and call [`run`] from a test.
 
 mod cases;
+pub mod device;
 mod harness;
 mod pages;
 mod pair;
