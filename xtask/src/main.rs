@@ -1,6 +1,14 @@
 //! Builds, provisions and tests immring.
 
+mod bindings;
+mod cargo;
+mod demo;
+mod devices;
+mod model;
+mod process;
+mod provision;
 mod setup;
+mod test;
 mod vm;
 
 use std::process::ExitCode;
@@ -11,13 +19,33 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "cargo xtask", bin_name = "cargo xtask")]
 enum Task {
+    /// Stream a file through a channel, check it and print the rate
+    Demo(demo::Args),
+    /// Set up and run every check and test
+    Test(test::Args),
     /// Run a command in a QEMU guest that has the devices rxe0 and siw0
     Vm(vm::Args),
+    /// Run a command on a software model of an mlx5 NIC, as device mlx5_0
+    Mlx5Model(model::Args),
+    /// Make rxe and siw devices on this machine's own kernel
+    Up(provision::Args),
+    /// Remove what `up` made
+    Down,
+    /// Regenerate the rdma-core bindings
+    Bindings,
 }
 
 fn main() -> ExitCode {
+    process::remember_xtask();
+    let done = |()| ExitCode::SUCCESS;
     let result = match Task::parse() {
+        Task::Demo(args) => demo::run(args).map(done),
+        Task::Test(args) => test::run(args),
         Task::Vm(args) => vm::run(args),
+        Task::Mlx5Model(args) => model::run(args),
+        Task::Up(args) => provision::up(args).map(done),
+        Task::Down => provision::down().map(done),
+        Task::Bindings => bindings::run(cargo::root()).map(done),
     };
     result.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -1,13 +1,25 @@
-//! Flags of every task that may install packages or boot a guest.
+//! Flags shared by the tasks that install packages or boot a guest.
 
 use immring_guest::Options;
 use immring_guest::packages::Install;
 
 #[derive(Clone, Copy, clap::Args)]
-pub(crate) struct Setup {
+pub(crate) struct Installing {
     /// Fail instead of installing missing packages
     #[arg(long)]
     no_install: bool,
+}
+
+impl Installing {
+    pub(crate) fn policy(self) -> Install {
+        if self.no_install { Install::Forbidden } else { Install::Allowed }
+    }
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub(crate) struct Setup {
+    #[command(flatten)]
+    installing: Installing,
     /// Run guests under KVM instead of software emulation
     #[arg(long)]
     kvm: bool,
@@ -15,7 +27,7 @@ pub(crate) struct Setup {
 
 impl Setup {
     pub(crate) fn install(self) -> Install {
-        if self.no_install { Install::Forbidden } else { Install::Allowed }
+        self.installing.policy()
     }
 
     pub(crate) fn guest(self) -> Options {

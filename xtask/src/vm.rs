@@ -8,9 +8,11 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+use clap::Parser;
 use immring_guest::{Guest, TimedOut};
 
 use crate::setup::Setup;
+use crate::{Task, test};
 
 // The statuses of timeout(1), which keep clear of the command's own.
 const TIMED_OUT: u8 = 124;
@@ -36,6 +38,12 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn run_in_guest(args: Args) -> Result<ExitStatus> {
+    // Compiling under emulation is very slow; after this, cargo there finds nothing to do.
+    if args.command.starts_with(&["cargo".into(), "xtask".into()])
+        && let Ok(Task::Test(test)) = Task::try_parse_from(&args.command[1..])
+    {
+        test::build(&test)?;
+    }
     let guest = Guest::boot(args.setup.guest())?;
     let mut job = guest.spawn_forwarded(Command::new(&args.command[0]).args(&args.command[1..]))?;
     if let Some(mut stdin) = job.take_stdin().filter(|_| may_read_stdin()) {

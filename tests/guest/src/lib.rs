@@ -13,4 +13,5 @@ pub mod tool;
 mod wire;
 
 pub use guest::{Device, Guest, Options, RXE, SIW, inside_guest};
+pub use image::PACKAGES;
 pub use job::{Job, Stdin, TimedOut};

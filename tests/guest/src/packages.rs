@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::tool::{as_root, run};
 
@@ -18,7 +18,13 @@ pub enum Install {
 
 /// Makes sure that `packages` are installed.
 pub fn require(packages: &[&str], install: Install) -> Result<()> {
-    let missing = missing(packages)?;
+    if packages.is_empty() {
+        return Ok(());
+    }
+    let Ok(missing) = missing(packages) else {
+        eprintln!("no dpkg here: assuming the equivalents of Debian's {}", packages.join(" "));
+        return Ok(());
+    };
     if missing.is_empty() {
         return Ok(());
     }
@@ -54,10 +60,12 @@ fn apt_get() -> Command {
 fn missing<'a>(packages: &[&'a str]) -> Result<Vec<&'a str>> {
     let output = Command::new("dpkg-query")
         .args(["--show", "--showformat=${db:Status-Status} ${Package} ${Provides}\n"])
-        .output()
-        .context("cannot run dpkg-query: the device tests need Debian 12 or later")?;
+        .output()?;
     let listing = String::from_utf8_lossy(&output.stdout);
     let installed = listing.lines().filter_map(|line| line.strip_prefix("installed "));
     let names: Vec<_> = installed.flat_map(|line| line.split([' ', ','])).collect();
-    Ok(packages.iter().copied().filter(|package| !names.contains(package)).collect())
+    let mut missing: Vec<_> = packages.iter().copied().filter(|p| !names.contains(p)).collect();
+    missing.sort_unstable();
+    missing.dedup();
+    Ok(missing)
 }

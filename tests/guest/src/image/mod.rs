@@ -11,7 +11,8 @@ use anyhow::{Context, Result, ensure};
 
 use crate::packages::{self, Install};
 
-const PACKAGES: &[&str] = &[
+/// The Debian packages that building and using a guest takes.
+pub const PACKAGES: &[&str] = &[
     "qemu-system-x86",
     "kmod",
     "cpio",

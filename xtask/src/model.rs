@@ -1,0 +1,43 @@
+//! `cargo xtask mlx5-model`: the launcher in `tests/mlx5-model`.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+use immring_guest::packages;
+
+use crate::cargo;
+use crate::setup::Installing;
+
+pub(crate) const DEVICE: &str = "mlx5_0";
+pub(crate) const PACKAGES: &[&str] =
+    &["ibverbs-providers", "librdmacm1", "ibverbs-utils", "perftest"];
+const LAUNCHER: &str = "immring-mlx5-model";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    installing: Installing,
+    /// The kind of port
+    #[arg(long, value_parser = ["ib", "roce"], default_value = "ib")]
+    port: String,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    packages::require(PACKAGES, args.installing.policy())?;
+    let mut launcher = Command::new(build()?);
+    launcher.args(["--port", &args.port]).arg("--").args(args.command);
+    Err(launcher.exec()).context("cannot run the model's launcher")
+}
+
+/// Builds the launcher, which takes `[--port ib|roce] -- COMMAND`.
+pub(crate) fn build() -> Result<PathBuf> {
+    let programs = cargo::build(cargo::command("build").args(["--quiet", "--package", LAUNCHER]))?;
+    let launcher = programs.into_iter().find(|program| program.target.name == LAUNCHER);
+    Ok(launcher.context("the model's package has no launcher")?.executable)
+}

@@ -1,0 +1,125 @@
+//! The built tests, each with the place that its module path asks for.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use immring_guest::tool;
+use serde::{Deserialize, Serialize};
+
+use super::Args;
+use crate::cargo;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Place {
+    Host,
+    InGuest,
+    AnyDevice,
+    OnModel,
+    TwoHosts,
+    /// Ignored, with no module to say where it runs.
+    Nowhere,
+}
+
+impl Place {
+    /// The innermost module that names a place decides.
+    fn of(test: &str, ignored: bool) -> Self {
+        let named = modules(test).find_map(|module| match module {
+            "in_guest" => Some(Self::InGuest),
+            "any_device" => Some(Self::AnyDevice),
+            "on_model" => Some(Self::OnModel),
+            "two_hosts" => Some(Self::TwoHosts),
+            _ => None,
+        });
+        match named {
+            _ if !ignored => Self::Host,
+            Some(place) => place,
+            None if is_deep(test) => Self::Host,
+            None => Self::Nowhere,
+        }
+    }
+}
+
+fn modules(test: &str) -> impl Iterator<Item = &str> {
+    test.rsplit("::").skip(1)
+}
+
+fn is_deep(test: &str) -> bool {
+    modules(test).any(|module| module == "deep")
+}
+
+/// One test program, and those of its tests that this run has chosen.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Program {
+    pub(super) label: String,
+    pub(super) path: PathBuf,
+    pub(super) package_directory: PathBuf,
+    tests: Vec<(String, Place)>,
+}
+
+impl Program {
+    pub(super) fn tests_at(&self, place: Place) -> Vec<&str> {
+        self.tests.iter().filter(|test| test.1 == place).map(|test| test.0.as_str()).collect()
+    }
+
+    fn list(artifact: cargo::Artifact, args: &Args) -> Result<Self> {
+        let list = |flags: &[&str]| -> Result<Vec<String>> {
+            let mut command = Command::new(&artifact.executable);
+            let listing = tool::read(command.args(["--list", "--format=terse"]).args(flags))?;
+            Ok(listing.lines().filter_map(|l| l.strip_suffix(": test")).map(Into::into).collect())
+        };
+        let ignored = list(&["--ignored"])?;
+        let tests = list(args.filter.as_deref().as_slice())?
+            .into_iter()
+            .filter(|test| args.deep || !is_deep(test))
+            .map(|test| (test.clone(), Place::of(&test, ignored.contains(&test))))
+            .collect();
+        let directory = artifact.manifest_path.parent().context("a manifest has no directory")?;
+        let package = directory.strip_prefix(cargo::root()).unwrap_or(directory).display();
+        let label = format!("{package} ({})", artifact.target.name);
+        Ok(Self { label, path: artifact.executable, package_directory: directory.into(), tests })
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Catalog {
+    pub(super) programs: Vec<Program>,
+    pub(super) immring: Option<PathBuf>,
+}
+
+impl Catalog {
+    pub(super) fn build(args: &Args) -> Result<Self> {
+        let mut artifacts = cargo::build(args.cargo("test").args(["--all-features", "--no-run"]))?;
+        artifacts.retain(|artifact| artifact.profile.test);
+        let programs = artifacts.into_iter().map(|artifact| Program::list(artifact, args));
+        let mut programs = programs.collect::<Result<Vec<_>>>()?;
+        programs.sort_by(|a, b| a.label.cmp(&b.label));
+        Ok(Self { programs, immring: if args.no_cli { None } else { cargo::immring()? } })
+    }
+
+    /// How many programs have tests for `place`.
+    pub(super) fn programs_at(&self, place: Place) -> usize {
+        self.programs.iter().filter(|program| !program.tests_at(place).is_empty()).count()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn modules_place_ignored_tests() {
+        for (test, ignored, place) in [
+            ("rxe::in_guest::connects", true, Place::InGuest),
+            ("in_guest::any_device::deep::streams", true, Place::AnyDevice),
+            ("on_model::wraps", true, Place::OnModel),
+            ("two_hosts::loss", true, Place::TwoHosts),
+            ("deep::explores", true, Place::Host),
+            ("in_guest::plain", false, Place::Host),
+            ("tests::in_guest", true, Place::Nowhere),
+            ("not_in_guest::forgotten", true, Place::Nowhere),
+        ] {
+            assert_eq!(Place::of(test, ignored), place, "{test}");
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The parts that are one command each.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use immring_guest::packages::Install;
+use immring_guest::tool;
+
+use super::{Session, Tally};
+use crate::{cargo, process};
+
+pub(super) fn fmt(session: &mut Session) -> Result<Tally> {
+    require_component(session, "rustfmt", "fmt")?;
+    passes(session.args.cargo("fmt").arg("--check"))
+}
+
+pub(super) fn clippy(session: &mut Session) -> Result<Tally> {
+    require_component(session, "clippy", "clippy")?;
+    passes(session.args.cargo("clippy").args([
+        "--all-features",
+        "--all-targets",
+        "--",
+        "-Dwarnings",
+    ]))
+}
+
+/// Everything else turns all features on; this is the build that users get.
+pub(super) fn check(session: &mut Session) -> Result<Tally> {
+    passes(&mut session.args.cargo("check"))
+}
+
+pub(super) fn doc(session: &mut Session) -> Result<Tally> {
+    let mut doc = session.args.cargo("doc");
+    passes(doc.args(["--all-features", "--no-deps"]).env("RUSTDOCFLAGS", "-Dwarnings"))
+}
+
+pub(super) fn demo(session: &mut Session) -> Result<Tally> {
+    let chosen = &session.args.package;
+    if !chosen.is_empty() && !chosen.iter().any(|package| package == "immring-cli") {
+        return Ok(Tally::default());
+    }
+    let demo = process::watch(process::xtask().arg("demo"), session.args.timeout())?;
+    ensure!(demo.status.is_some_and(|status| status.success()), "`cargo xtask demo` failed");
+    Ok(Tally::passes(1))
+}
+
+fn passes(command: &mut Command) -> Result<Tally> {
+    tool::run(command).map(|()| Tally::passes(1))
+}
+
+fn require_component(session: &Session, component: &str, subcommand: &str) -> Result<()> {
+    if tool::read(cargo::command(subcommand).arg("--version")).is_ok() {
+        return Ok(());
+    }
+    let allowed = session.args.setup.install() == Install::Allowed;
+    ensure!(allowed, "{component} is missing: run `rustup component add {component}`");
+    eprintln!("about to install (--no-install forbids this): the Rust component {component}");
+    tool::run(Command::new("rustup").args(["component", "add", component]))
+}

@@ -1,0 +1,93 @@
+//! `cargo xtask test`, against stand-ins for cargo, the package tools and a test program.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::{XTASK, run, script};
+
+const PASS: &str = "echo 'test result: ok. 1 passed; 0 failed; 0 ignored'";
+
+/// A workspace whose one test program has the ignored test `name`, and runs as `body`.
+fn workspace(name: &str, body: &str) -> TempDir {
+    let directory = tempfile::tempdir().unwrap();
+    let root = directory.path();
+    let listing = format!("case $1 in --list) echo '{name}: test'; exit; esac");
+    let artifact = json!({
+        "executable": script(root, "tests", &format!("{listing}\n{body}")),
+        "manifest_path": root.join("Cargo.toml"),
+        "target": { "name": "tests" },
+        "profile": { "test": true },
+    });
+    script(root, "cargo", &format!("echo '{artifact}'"));
+    let installed = "gcc libc6-dev iproute2 libibverbs-dev librdmacm-dev ibverbs-providers \
+        ibverbs-utils rdmacm-utils perftest";
+    script(root, "dpkg-query", &format!("printf 'installed %s\\n' {installed}"));
+    directory
+}
+
+fn test(workspace: &TempDir, flags: &str) -> (i32, String) {
+    let root = workspace.path();
+    let path = format!("{}:{}", root.display(), std::env::var("PATH").unwrap());
+    let mut xtask = Command::new(XTASK);
+    xtask.args(["test", "--no-install"]).args(flags.split(' '));
+    run(xtask.env("CARGO", root.join("cargo")).env("PATH", path).env("SYSFS_PATH", root))
+}
+
+#[test]
+fn an_ignored_test_without_a_place_fails_the_run() {
+    let (code, output) = test(&workspace("tests::forgotten", PASS), "--only unit");
+    assert!(code == 1 && output.contains("tests::forgotten is ignored"), "{output}");
+    assert!(output.ends_with("\n0 passed, 1 failed\n"), "{output}");
+}
+
+#[test]
+fn deep_tests_run_only_on_request_and_an_empty_run_fails() {
+    let workspace = workspace("deep::long", PASS);
+    let (code, output) = test(&workspace, "--only unit");
+    assert!(code == 1 && output.contains("nothing to run"), "{output}");
+    let (code, output) = test(&workspace, "--only unit --deep");
+    assert!(code == 0 && output.ends_with("\n1 passed, 0 failed\n"), "{output}");
+}
+
+#[test]
+fn a_hung_program_is_killed_with_its_children() {
+    let workspace = workspace("deep::hangs", "sleep 600 & wait");
+    let (code, output) = test(&workspace, "--only unit --deep --timeout 1");
+    assert!(code == 1 && output.contains("timed out"), "{output}");
+}
+
+#[test]
+fn a_part_that_cannot_run_fails_and_names_its_packages() {
+    let (code, output) = test(&workspace("in_guest::any", PASS), "--only guest");
+    assert!(code == 1 && output.contains("FAILED guest: missing packages"), "{output}");
+    assert!(output.contains("qemu-system-x86"), "{output}");
+}
+
+#[test]
+fn a_device_is_reached_by_its_address_or_else_over_tcp() {
+    let report = "echo \"<$IMMRING_TEST_DEVICE $IMMRING_TEST_ADDR $IMMRING_TEST_BOOTSTRAP>\"";
+    let workspace = workspace("any_device::streams", &format!("{report}; {PASS}"));
+    let interfaces = json!([{
+        "ifname": "ib0",
+        "flags": ["LOWER_UP"],
+        "addr_info": [
+            { "local": "fe80::1", "scope": "link" },
+            { "local": "2001:db8::7", "scope": "global" },
+        ],
+    }]);
+    script(workspace.path(), "ip", &format!("echo '{interfaces}'"));
+    for path in ["nic0/device/net/ib0", "nic1"] {
+        fs::create_dir_all(workspace.path().join("class/infiniband").join(path)).unwrap();
+    }
+    for (device, code, text) in [
+        ("nic0", 0, "<nic0 2001:db8::7 cm>"),
+        ("nic1", 0, "<nic1 127.0.0.1 tcp>"),
+        ("nic2", 1, "this machine has nic0, nic1"),
+    ] {
+        let result = test(&workspace, &format!("--device {device}"));
+        assert!(result.0 == code && result.1.contains(text), "{result:?}");
+    }
+}
