@@ -28,9 +28,10 @@ pub struct Mlx5CompletionQueue<P> {
     record: NonNull<CompletionRecord>,
     register: NonNull<u64>,
     number: u32,
-    entries: u32,
+    mask: u32,
     consumed: u32,
-    entry_bytes: u8,
+    entry_bytes: u32,
+    log_entries: u8,
     events: u8,
     platform: P,
 }
@@ -61,9 +62,10 @@ impl<P: Platform> Mlx5CompletionQueue<P> {
             record: addresses.record.cast(),
             register: addresses.register.cast(),
             number: description.number,
-            entries: description.entries,
+            mask: description.entries - 1,
             consumed: description.consumed,
-            entry_bytes: description.entry_bytes as u8,
+            entry_bytes: description.entry_bytes,
+            log_entries: description.entries.trailing_zeros() as u8,
             events: description.events as u8,
             platform,
         })
@@ -78,8 +80,8 @@ impl<P: Platform> Mlx5CompletionQueue<P> {
             record: address(self.record),
             register: address(self.register),
             number: self.number,
-            entries: self.entries,
-            entry_bytes: self.entry_bytes.into(),
+            entries: self.mask + 1,
+            entry_bytes: self.entry_bytes,
             consumed: self.consumed,
             events: self.events.into(),
             reserved: 0,
@@ -105,25 +107,42 @@ unsafe impl<P: Platform> CompletionQueue for Mlx5CompletionQueue<P> {
     #[inline(always)]
     fn poll(&mut self) -> Option<Completion> {
         let consumed = self.consumed;
-        let offset = (consumed & (self.entries - 1)) as usize * usize::from(self.entry_bytes);
+        let offset = ((consumed & self.mask) * self.entry_bytes) as usize;
         // SAFETY: the mask keeps the entry within the ring.
         let entry = Entry(unsafe { self.first.byte_add(offset) });
 
         // The owner bit is the parity of the lap on which the device wrote the entry.
         let last_byte = entry.read::<u8>(offset_of!(Cqe, tail.kind_and_owner));
-        if (last_byte & 1 != 0) != (consumed & self.entries != 0)
-            || last_byte >> 4 == kind::UNWRITTEN
-        {
+        let lap = consumed.wrapping_shr(self.log_entries.into()) as u8;
+        if (last_byte ^ lap) & 1 != 0 || last_byte >> 4 == kind::UNWRITTEN {
             return None;
         }
         self.platform.read_barrier();
 
-        let queue = entry.read_u32(offset_of!(Cqe, tail.queue)) & MASK_24;
-        let event = entry.event(last_byte);
+        // Every field is loaded before the entry is given back, so that the choice of event comes
+        // last and merges with the caller's `match`.
+        let queue: u32 = entry.read(offset_of!(Cqe, tail.queue));
+        let imm: u32 = entry.read(offset_of!(Cqe, imm));
+        let len: u32 = entry.read(offset_of!(Cqe, len));
+        let counter: u16 = entry.read(offset_of!(Cqe, tail.counter));
+        let code: u8 = entry.read(offset_of!(Cqe, tail.syndrome));
         let consumed = consumed.wrapping_add(1);
         self.consumed = consumed;
         // SAFETY: `attach` was promised the record.
         unsafe { publish(self.record, offset_of!(CompletionRecord, consumed), consumed & MASK_24) };
+
+        let queue = u32::from_be(queue) & MASK_24;
+        let is = |kind: u8| last_byte & (0xf0 | FORMAT) == kind << 4;
+        let event = if is(kind::WRITE_WITH_IMM) {
+            Event::Immediate(Imm::new(u32::from_be(imm)))
+        } else if is(kind::FINISHED) {
+            Event::Finished(Ticket(u16::from_be(counter).into()))
+        } else {
+            match receive_status(last_byte, code) {
+                Ok(()) => Event::Received(u32::from_be(len)),
+                Err(status) => Event::Failed(status),
+            }
+        };
         Some(Completion { queue, event })
     }
 
@@ -145,56 +164,44 @@ unsafe impl<P: Platform> CompletionQueue for Mlx5CompletionQueue<P> {
 struct Entry(NonNull<Cqe>);
 
 impl Entry {
-    #[inline(always)]
-    fn event(self, last_byte: u8) -> Event {
-        let is = |kind: u8| last_byte & (0xf0 | FORMAT) == kind << 4;
-        if is(kind::WRITE_WITH_IMM) {
-            Event::Immediate(Imm::new(self.read_u32(offset_of!(Cqe, imm))))
-        } else if is(kind::FINISHED) {
-            Event::Finished(Ticket(u16::from_be(self.read(offset_of!(Cqe, tail.counter))).into()))
-        } else if is(kind::SEND) || is(kind::SEND_WITH_IMM) || is(kind::SEND_WITH_INVALIDATE) {
-            Event::Received(self.read_u32(offset_of!(Cqe, len)))
-        } else {
-            Event::Failed(self.failure(last_byte))
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn failure(self, last_byte: u8) -> Status {
-        // Payload scattered into an entry never reached its buffer, so that is no success.
-        let failed = matches!(last_byte >> 4, kind::REQUEST_FAILED | kind::RECEIVE_FAILED);
-        if !failed || last_byte & FORMAT == FORMAT {
-            return Status::Malformed;
-        }
-        match self.read(offset_of!(Cqe, tail.syndrome)) {
-            syndrome::LOCAL_LENGTH => Status::LocalLength,
-            syndrome::LOCAL_OPERATION => Status::LocalOperation,
-            syndrome::LOCAL_PROTECTION => Status::LocalProtection,
-            syndrome::FLUSHED => Status::Flushed,
-            syndrome::BIND => Status::Bind,
-            syndrome::BAD_RESPONSE => Status::BadResponse,
-            syndrome::LOCAL_ACCESS => Status::LocalAccess,
-            syndrome::REMOTE_INVALID_REQUEST => Status::RemoteInvalidRequest,
-            syndrome::REMOTE_ACCESS => Status::RemoteAccess,
-            syndrome::REMOTE_OPERATION => Status::RemoteOperation,
-            syndrome::RETRIES_EXHAUSTED => Status::RetriesExhausted,
-            syndrome::RECEIVER_NOT_READY => Status::ReceiverNotReady,
-            syndrome::REMOTE_ABORTED => Status::RemoteAborted,
-            other => Status::Other(other),
-        }
-    }
-
-    #[inline(always)]
-    fn read_u32(self, offset: usize) -> u32 {
-        u32::from_be(self.read(offset))
-    }
-
     /// Loads the integer field at `offset`, unswapped.
     #[inline(always)]
     fn read<T: Copy>(self, offset: usize) -> T {
         // SAFETY: an entry is mapped and aligned to 64, and every caller above names a field of
         // `T`'s size, which is naturally aligned.
         unsafe { VolatilePtr::new_read_only(self.0.byte_add(offset).cast()).read() }
+    }
+}
+
+/// Tells a SEND that arrived from a failure.
+#[inline(always)]
+fn receive_status(last_byte: u8, code: u8) -> Result<(), Status> {
+    let is_send = matches!(last_byte >> 4, kind::SEND..=kind::SEND_WITH_INVALIDATE);
+    // Payload scattered into an entry never reached its buffer, so that is no success.
+    if is_send && last_byte & FORMAT == 0 { Ok(()) } else { Err(failure(last_byte, code)) }
+}
+
+#[cold]
+#[inline(never)]
+fn failure(last_byte: u8, code: u8) -> Status {
+    let failed = matches!(last_byte >> 4, kind::REQUEST_FAILED | kind::RECEIVE_FAILED);
+    if !failed || last_byte & FORMAT == FORMAT {
+        return Status::Malformed;
+    }
+    match code {
+        syndrome::LOCAL_LENGTH => Status::LocalLength,
+        syndrome::LOCAL_OPERATION => Status::LocalOperation,
+        syndrome::LOCAL_PROTECTION => Status::LocalProtection,
+        syndrome::FLUSHED => Status::Flushed,
+        syndrome::BIND => Status::Bind,
+        syndrome::BAD_RESPONSE => Status::BadResponse,
+        syndrome::LOCAL_ACCESS => Status::LocalAccess,
+        syndrome::REMOTE_INVALID_REQUEST => Status::RemoteInvalidRequest,
+        syndrome::REMOTE_ACCESS => Status::RemoteAccess,
+        syndrome::REMOTE_OPERATION => Status::RemoteOperation,
+        syndrome::RETRIES_EXHAUSTED => Status::RetriesExhausted,
+        syndrome::RECEIVER_NOT_READY => Status::ReceiverNotReady,
+        syndrome::REMOTE_ABORTED => Status::RemoteAborted,
+        other => Status::Other(other),
     }
 }

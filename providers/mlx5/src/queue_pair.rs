@@ -14,8 +14,7 @@ use crate::description::{DescriptionError, QueuePairDescription, address};
 use crate::platform::Platform;
 use crate::record::publish;
 use crate::send_ring::{
-    Block, Operation, Segment, SendRing, blocks, data_segment, remote_segment, segments_at,
-    store_segment,
+    Block, Operation, Segment, SendRing, data_segment, remote_segment, segments_at, store_segment,
 };
 
 /// The send and receive queues of one mlx5 reliable connection.
@@ -27,8 +26,12 @@ pub struct Mlx5QueuePair<P> {
     /// The buffer of the doorbell register that is written next.
     register: NonNull<Block>,
     blueflame_bytes: u16,
-    /// The send counter that the device was last told.
-    rung: u16,
+    /// One with BlueFlame, and otherwise a length that no batch has, so that `ring` tests both
+    /// with one comparison.
+    one_block_batch: u16,
+    /// The send counter that the device was last told. The compiler loads it as 32 bits, which
+    /// would stall behind a 16-bit store.
+    rung: u32,
     recv_posted: u16,
     recv_mask: u16,
     send_depth: u16,
@@ -79,7 +82,8 @@ impl<P: Platform> Mlx5QueuePair<P> {
             register: unsafe { addresses.register.add(description.blueflame_offset as usize) }
                 .cast(),
             blueflame_bytes: description.blueflame_bytes as u16,
-            rung: posted,
+            one_block_batch: if description.blueflame_bytes == 0 { u16::MAX } else { 1 },
+            rung: posted.into(),
             recv_posted: description.recv_posted as u16,
             recv_mask: (description.recv_entries - 1) as u16,
             send_depth: description.send_depth as u16,
@@ -121,55 +125,49 @@ impl<P: Platform> Mlx5QueuePair<P> {
         &self.platform
     }
 
+    /// # Safety
+    ///
+    /// Inline payload is within the limit.
     #[inline(always)]
-    fn post<const N: usize>(&mut self, operation: Operation, head: [Segment; N], from: Source<'_>) {
+    unsafe fn post<const N: usize>(
+        &mut self,
+        operation: Operation,
+        head: [Segment; N],
+        from: Source<'_>,
+    ) {
         match from {
-            Source::Inline(payload) => self.send.post_inline(operation, head, payload),
+            // SAFETY: `attach` has checked that the longest entry fits the ring.
+            Source::Inline(payload) => unsafe { self.send.post_inline(operation, head, payload) },
             Source::Registered(local) => self.send.post_registered(operation, head, local),
         }
     }
 
     #[inline(always)]
     fn ring_doorbell(&mut self) {
-        let (posted, newest) = (self.send.posted(), self.send.newest());
-        let batch = posted.wrapping_sub(self.rung);
-        if batch == 0 {
-            return;
+        let (batch, newest) =
+            (self.send.posted().wrapping_sub(self.rung as u16), self.send.newest());
+        // SAFETY: `newest` is a block of the ring.
+        if batch == self.one_block_batch && unsafe { segments_at(newest) } > 1 {
+            self.update_record();
+            // SAFETY: there is a BlueFlame buffer, and it holds at least a block.
+            unsafe { self.platform.write_block(self.register, newest) };
+            self.finish_doorbell();
+        } else if batch != 0 {
+            self.ring_any(batch);
         }
-        self.rung = posted;
-
-        self.platform.write_barrier();
-        // SAFETY: `attach` was promised the record.
-        unsafe { publish(self.record, offset_of!(QueuePairRecord, send), posted.into()) };
-        self.platform.flush_writes();
-
-        let (register, buffer) = (self.register, usize::from(self.blueflame_bytes));
-        // SAFETY: `newest` starts an entry in the ring, and a BlueFlame buffer holds a block.
-        unsafe {
-            if batch == 1 && buffer != 0 && segments_at(newest) > 1 {
-                self.platform.write_block(register, newest);
-            } else {
-                self.write_register(batch);
-            }
-        }
-        self.platform.flush_writes();
-        // SAFETY: the register is aligned to both buffers together, so this is the other one.
-        self.register =
-            unsafe { NonNull::new_unchecked(register.as_ptr().map_addr(|a| a ^ buffer)) };
     }
 
     /// Announces `batch` new blocks: by BlueFlame if they are one entry that suits it, and
     /// otherwise by the first word of the last entry.
     #[inline(never)]
-    fn write_register(&self, batch: u16) {
-        let newest = self.send.newest();
+    fn ring_any(&mut self, batch: u16) {
+        let (first, newest) = (self.rung as u16, self.send.newest());
+        let fits = usize::from(batch) * BLOCK_BYTES <= usize::from(self.blueflame_bytes);
+        self.update_record();
         // SAFETY: `newest` starts an entry in the ring, and only one that fits the buffer is
         // copied.
         unsafe {
-            let segments = segments_at(newest);
-            let fits = usize::from(batch) * BLOCK_BYTES <= usize::from(self.blueflame_bytes);
-            if fits && blocks(segments) == batch && segments > 1 {
-                let first = self.send.posted().wrapping_sub(batch);
+            if fits && self.send.block(first) == newest && segments_at(newest) > 1 {
                 for index in 0..batch {
                     let block = self.send.block(first.wrapping_add(index));
                     self.platform.write_block(self.register.add(index.into()), block);
@@ -178,6 +176,27 @@ impl<P: Platform> Mlx5QueuePair<P> {
                 self.platform.write_doorbell(self.register.cast(), newest.cast().read());
             }
         }
+        self.finish_doorbell();
+    }
+
+    /// Orders the entries before the record, and the record before the register.
+    #[inline(always)]
+    fn update_record(&mut self) {
+        let posted = self.send.posted();
+        self.rung = posted.into();
+        self.platform.write_barrier();
+        // SAFETY: `attach` was promised the record.
+        unsafe { publish(self.record, offset_of!(QueuePairRecord, send), posted.into()) };
+        self.platform.flush_writes();
+    }
+
+    /// Sends the register write on its way, and changes to the other buffer.
+    #[inline(always)]
+    fn finish_doorbell(&mut self) {
+        self.platform.flush_writes();
+        let other = self.register.as_ptr().map_addr(|at| at ^ usize::from(self.blueflame_bytes));
+        // SAFETY: the register is not null, and is aligned to both buffers together.
+        self.register = unsafe { NonNull::new_unchecked(other) };
     }
 }
 
@@ -205,12 +224,14 @@ unsafe impl<P: Platform> QueuePair for Mlx5QueuePair<P> {
             Some(imm) => Operation { opcode: opcode::WRITE_WITH_IMM, imm: imm.value(), flags },
             None => Operation { opcode: opcode::WRITE, imm: 0, flags },
         };
-        self.post(operation, [remote_segment(to)], from);
+        // SAFETY: the posting rules.
+        unsafe { self.post(operation, [remote_segment(to)], from) };
     }
 
     #[inline(always)]
     unsafe fn send(&mut self, from: Source<'_>, flags: Flags) {
-        self.post(Operation { opcode: opcode::SEND, imm: 0, flags }, [], from);
+        // SAFETY: the posting rules.
+        unsafe { self.post(Operation { opcode: opcode::SEND, imm: 0, flags }, [], from) };
     }
 
     #[inline]
@@ -268,7 +289,7 @@ unsafe impl<P: Platform> QueuePair for Mlx5QueuePair<P> {
             self.platform.stop(self.send.number())?;
             self.stopped = true;
             // What was never rung is dropped, so that no later call reaches the device.
-            self.rung = self.send.posted();
+            self.rung = self.send.posted().into();
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Building send entries in place, and counting them when they finish.
 //!
-//! Entries are stored as whole 64-bit words. The BlueFlame copy reads them straight back, and a
+//! Short entries are stored as whole 64-bit words. The BlueFlame copy reads them straight back, and a
 //! load that spans several narrower stores has to wait for all of them.
 
 use core::mem::offset_of;
@@ -20,6 +20,8 @@ pub(crate) type Block = [u64; 8];
 
 /// The longest inline payload with which a WRITE fits one block.
 const SHORT_INLINE: usize = BLOCK_BYTES - 2 * SEGMENT_BYTES - 4;
+/// Where in an entry its length in segments is.
+const SEGMENTS_OFFSET: usize = offset_of!(Control, segments) + 3;
 
 // The trait's flags go to the device as they are.
 const _: () = assert!(Flags::SIGNALLED.bits() == flag::SIGNALLED);
@@ -78,6 +80,7 @@ impl SendRing {
         self.retired
     }
 
+    #[inline(always)]
     pub(crate) fn blocks(&self) -> u32 {
         u32::from(self.mask) + 1
     }
@@ -103,7 +106,7 @@ impl SendRing {
         data: Local,
     ) {
         const { assert!(N <= 2) };
-        let entry = self.begin(operation, head, 1 + N + usize::from(data.len != 0), 1);
+        let entry = self.begin(operation, head, 1 + N + usize::from(data.len != 0));
         if data.len != 0 {
             // SAFETY: a block has four segments.
             unsafe { store_segment(entry.cast::<Segment>().add(1 + N), data_segment(data)) };
@@ -111,8 +114,12 @@ impl SendRing {
     }
 
     /// Posts a control segment, `head`, and `payload` unless it is empty.
+    ///
+    /// # Safety
+    ///
+    /// The entry is no longer than the ring.
     #[inline(always)]
-    pub(crate) fn post_inline<const N: usize>(
+    pub(crate) unsafe fn post_inline<const N: usize>(
         &mut self,
         operation: Operation,
         head: [Segment; N],
@@ -120,10 +127,11 @@ impl SendRing {
     ) {
         const { assert!(N <= 1) };
         let len = payload.len();
+        let entry = self.begin(operation, head, 1 + N + inline_segments(len));
         if !(8..=SHORT_INLINE).contains(&len) {
-            return self.post_any_inline(operation, head, payload);
+            // SAFETY: the caller's promise.
+            return unsafe { self.finish_inline(1 + N, payload) };
         }
-        let entry = self.begin(operation, head, 1 + N + inline_segments(len), 1);
         // SAFETY: the length word and at most 28 bytes fill at most the block's last four words.
         // Each load is within the payload, which has at least eight bytes.
         unsafe {
@@ -139,50 +147,46 @@ impl SendRing {
         }
     }
 
-    /// [`post_inline`](Self::post_inline) for any length, across the end of the ring.
+    /// Adds a payload of any length to the newest entry, after its first `head` segments.
+    ///
+    /// # Safety
+    ///
+    /// The entry is no longer than the ring.
     #[inline(never)]
-    fn post_any_inline<const N: usize>(
-        &mut self,
-        operation: Operation,
-        head: [Segment; N],
-        payload: &[u8],
-    ) {
-        let len = payload.len();
-        let segments = 1 + N + inline_segments(len);
-        let first = usize::from(self.posted) * 8 + 2 + 2 * N;
-        self.begin(operation, head, segments, blocks(segments));
-        if blocks(segments) > 1 {
+    unsafe fn finish_inline(&mut self, head: usize, payload: &[u8]) {
+        let (entry, len) = (self.newest.cast::<u8>(), payload.len());
+        if len == 0 {
+            // SAFETY: the byte is in the entry's first block. It counted a segment for the payload.
+            unsafe { entry.add(SEGMENTS_OFFSET).write(head as u8) };
+            return;
+        }
+        let more = blocks(head + inline_segments(len)) - 1;
+        if more != 0 {
+            self.posted = self.posted.wrapping_add(more);
             self.wide_end = self.posted;
         }
-
-        let (words, mask) = (self.start.cast::<u64>(), usize::from(self.mask) * 8 + 7);
-        // SAFETY: the mask keeps the index within the ring.
-        let store = |index, word| unsafe { words.add((first + index) & mask).write_volatile(word) };
-        if len >= 8 {
-            let last = (len + 3) / 8;
-            // SAFETY: the payload has eight bytes, and every word before the last is whole.
-            unsafe {
-                store(0, first_word(len, load(payload, 0)));
-                for index in 1..last {
-                    store(index, u64::from_ne_bytes(load(payload, index * 8 - 4)));
-                }
-                store(last, last_word(payload));
+        // SAFETY: the length word is in the entry's first block, and the first copy stops at the
+        // end of the ring. The rest fits at its start, as the largest entry fits the ring.
+        unsafe {
+            let length_word = entry.add(head * SEGMENT_BYTES);
+            length_word.cast().write(length_word_for(len));
+            let to = length_word.add(4);
+            let room = self.start.add(self.blocks() as usize).cast::<u8>().offset_from_unsigned(to);
+            if len <= room {
+                to.as_ptr().copy_from_nonoverlapping(payload.as_ptr(), len);
+            } else {
+                copy_in_two(payload, to, room, self.start.cast());
             }
-        } else if len != 0 {
-            let bytes = payload.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
-            store(0, first_word(len, (bytes as u32).to_le_bytes()));
-            store(1, (bytes >> 32).to_le());
         }
     }
 
-    /// Takes `blocks` blocks, and writes the control segment and `head` into the first.
+    /// Takes a block, and writes the control segment and `head` into it.
     #[inline(always)]
     fn begin<const N: usize>(
         &mut self,
         operation: Operation,
         head: [Segment; N],
         segments: usize,
-        blocks: u16,
     ) -> NonNull<Block> {
         const { assert!(N <= 3) };
         let entry = self.block(self.posted);
@@ -194,7 +198,7 @@ impl SendRing {
             imm: U32::new(operation.imm),
         };
         self.newest = entry;
-        self.posted = self.posted.wrapping_add(blocks);
+        self.posted = self.posted.wrapping_add(1);
         // SAFETY: a block has four segments.
         unsafe {
             store_segment(entry.cast(), transmute!(control));
@@ -248,7 +252,7 @@ impl SendRing {
 #[inline(always)]
 pub(crate) unsafe fn segments_at(entry: NonNull<Block>) -> usize {
     // SAFETY: the byte is within the block, and the device only reads this ring.
-    let low_byte = unsafe { entry.cast::<u8>().add(offset_of!(Control, segments) + 3).read() };
+    let low_byte = unsafe { entry.cast::<u8>().add(SEGMENTS_OFFSET).read() };
     usize::from(low_byte) & MAX_SEGMENTS
 }
 
@@ -261,7 +265,7 @@ pub(crate) fn blocks(segments: usize) -> u16 {
 /// The segments that inline payload takes, with its length word.
 #[inline(always)]
 pub(crate) fn inline_segments(len: usize) -> usize {
-    if len == 0 { 0 } else { (len + 3) / SEGMENT_BYTES + 1 }
+    (len + 3) / SEGMENT_BYTES + 1
 }
 
 #[inline(always)]
@@ -288,10 +292,30 @@ pub(crate) unsafe fn store_segment(at: NonNull<Segment>, [first, second]: Segmen
     }
 }
 
+/// Copies `room` bytes to `first`, and the rest to `second`.
+///
+/// # Safety
+///
+/// The payload is longer than `room`, and both places can take their part.
+#[cold]
+#[inline(never)]
+unsafe fn copy_in_two(payload: &[u8], first: NonNull<u8>, room: usize, second: NonNull<u8>) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        first.as_ptr().copy_from_nonoverlapping(payload.as_ptr(), room);
+        second.as_ptr().copy_from_nonoverlapping(payload.as_ptr().add(room), payload.len() - room);
+    }
+}
+
+#[inline(always)]
+fn length_word_for(len: usize) -> [u8; 4] {
+    (len as u32 | INLINE).to_be_bytes()
+}
+
 /// The length word, followed by the payload's first four bytes.
 #[inline(always)]
 fn first_word(len: usize, start: [u8; 4]) -> u64 {
-    transmute!([(len as u32 | INLINE).to_be_bytes(), start])
+    transmute!([length_word_for(len), start])
 }
 
 /// The word in which the payload ends, padded with zeros.
