@@ -83,8 +83,8 @@ pub(crate) fn write_with_a_revoked_key(pair: &mut Pair<'_>) {
 
 pub(crate) fn write_from_a_forged_key(pair: &mut Pair<'_>) {
     let from = Local { key: pair.a.keys.local ^ FORGERY, ..pair.a.local(0, 64) };
-    // rxe counts a key that it cannot find as an invalid request.
-    let statuses = [Status::LocalProtection, Status::LocalOperation];
+    // rxe fails the queue pair first, and then flushes this request with the rest.
+    let statuses = [Status::LocalProtection, Status::LocalOperation, Status::Flushed];
     assert_write_fails(pair, from, pair.b.remote(0), &statuses);
 }
 
