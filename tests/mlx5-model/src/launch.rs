@@ -25,6 +25,7 @@ pub struct Options {
     overtake_reads: bool,
     data_in_order: bool,
     pedantic: bool,
+    uar_pages: Option<u32>,
 }
 
 impl Options {
@@ -56,6 +57,11 @@ impl Options {
     /// Even a violation for which verbs defines an error fails the run.
     pub fn pedantic(self) -> Self {
         Self { pedantic: true, ..self }
+    }
+
+    /// Each context gets only this many UAR pages, then ENOMEM. libmlx5 takes one when it opens.
+    pub fn uar_pages(self, pages: u32) -> Self {
+        Self { uar_pages: Some(pages), ..self }
     }
 
     /// Makes a fabric of its own, building the preloaded library if need be.
@@ -98,7 +104,9 @@ impl Options {
             ("data-in-order", self.data_in_order),
             ("pedantic", self.pedantic),
         ];
-        flags.iter().filter_map(|&(name, on)| on.then_some(name)).collect::<Vec<_>>().join(",")
+        let switches = flags.iter().filter(|(_, on)| *on).map(|(name, _)| name.to_string());
+        let limit = self.uar_pages.map(|pages| format!("uar-pages={pages}"));
+        switches.chain(limit).collect::<Vec<_>>().join(",")
     }
 }
 

@@ -16,6 +16,7 @@ Runs COMMAND with a model of an mlx5 NIC as device mlx5_0.
   --stepped         run only when the program calls mlx5_model_step, and check doorbells
   --overtake-reads  let later requests pass a READ unless they are fenced
   --data-in-order   place data in ascending order, and report that
+  --uar-pages N     give each context only N UAR pages
   --pedantic        fail the run even on mistakes for which verbs defines an error";
 
 fn main() -> ExitCode {
@@ -32,6 +33,10 @@ fn run(mut args: impl Iterator<Item = OsString>) -> Result<ExitCode, Box<dyn Err
         options = match &*arg.to_string_lossy() {
             "--" => break args.next().ok_or(format!("no command\n{USAGE}"))?,
             "--port" => options.port(port(&args.next().unwrap_or_default().to_string_lossy())?),
+            "--uar-pages" => {
+                let pages = args.next().and_then(|pages| pages.to_str()?.parse().ok());
+                options.uar_pages(pages.ok_or("--uar-pages takes a number")?)
+            }
             "--stepped" => options.stepped(),
             "--overtake-reads" => options.overtake_reads(),
             "--data-in-order" => options.data_in_order(),

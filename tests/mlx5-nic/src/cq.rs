@@ -38,6 +38,8 @@ pub struct Cq {
     ring: Span,
     record: Span,
     pub(crate) arm_register: Span,
+    /// A queue that has since gone may have overwritten its arm doorbell.
+    pub(crate) doorbell_covered: bool,
     produced: u32,
     /// `produced` just after the last solicited or failed entry.
     urgent_end: Option<u32>,
@@ -67,6 +69,7 @@ impl Cq {
             ring,
             record,
             arm_register: uar.part(ARM_REGISTER, 8),
+            doorbell_covered: false,
             produced: 0,
             urgent_end: None,
             last_arm: NEVER_ARMED,

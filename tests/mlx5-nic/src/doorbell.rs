@@ -13,7 +13,7 @@ use crate::{Cq, Host, Qp, State, Violation};
 const REGISTERS: usize = 0x800;
 const HALF: usize = 256;
 
-fn written_halves(qp: &Qp) -> impl Iterator<Item = Span> + Clone {
+fn written_halves(qp: &Qp) -> impl Iterator<Item = Span> + Clone + use<> {
     let uar = qp.uar;
     (0..4).map(move |n| uar.part(REGISTERS + n * HALF, HALF)).filter(|half| half.be64(0) != 0)
 }
@@ -22,7 +22,7 @@ fn named_qp(half: Span) -> u32 {
     half.be32(4) >> 8
 }
 
-pub(crate) fn check(qps: &Table<'_, Qp>, cqs: &Table<'_, Cq>, host: &mut dyn Host) {
+pub(crate) fn check(qps: &mut Table<'_, Qp>, cqs: &mut Table<'_, Cq>, host: &mut dyn Host) {
     for qp in qps.iter().filter(|qp| qp.state() != State::Reset) {
         check_send(qp, qps).unwrap_or_else(|violation| host.violation(violation, qp.number));
     }
@@ -32,9 +32,35 @@ pub(crate) fn check(qps: &Table<'_, Qp>, cqs: &Table<'_, Cq>, host: &mut dyn Hos
     clear(qps, cqs);
 }
 
-pub(crate) fn clear(qps: &Table<'_, Qp>, cqs: &Table<'_, Cq>) {
-    qps.iter().flat_map(written_halves).for_each(Span::clear);
-    cqs.iter().for_each(|cq| cq.arm_register.clear());
+pub(crate) fn clear(qps: &mut Table<'_, Qp>, cqs: &mut Table<'_, Cq>) {
+    for qp in qps.iter_mut() {
+        written_halves(qp).for_each(Span::clear);
+        qp.doorbell_covered = false;
+    }
+    for cq in cqs.iter_mut() {
+        cq.arm_register.clear();
+        cq.doorbell_covered = false;
+    }
+}
+
+/// Removes the unchecked doorbells of a queue pair that is being reset or destroyed.
+pub(crate) fn forget_qp(qps: &mut Table<'_, Qp>, qpn: u32) -> Option<()> {
+    let (halves, uar) = qps.get(qpn).map(|qp| (written_halves(qp), qp.config.uar))?;
+    for half in halves.filter(|&half| named_qp(half) == qpn) {
+        half.clear();
+        qps.iter_mut().for_each(|qp| qp.doorbell_covered |= qp.config.uar == uar);
+    }
+    Some(())
+}
+
+/// The same for a completion queue.
+pub(crate) fn forget_cq(cqs: &mut Table<'_, Cq>, cqn: u32) -> Option<()> {
+    let (register, uar) = cqs.get(cqn).map(|cq| (cq.arm_register, cq.config.uar))?;
+    if register.be32(4) == cqn {
+        register.clear();
+        cqs.iter_mut().for_each(|cq| cq.doorbell_covered |= cq.config.uar == uar);
+    }
+    Some(())
 }
 
 fn check_send(qp: &Qp, qps: &Table<'_, Qp>) -> Result<(), Violation> {
@@ -60,10 +86,12 @@ fn check_send(qp: &Qp, qps: &Table<'_, Qp>) -> Result<(), Violation> {
         (next != record).then(|| qp.raw_wqe(next))
     });
     let Some(last) = new_wqes.clone().last() else { return Ok(()) };
-    let neighbour_rang = halves.clone().any(|half| {
-        let named = qps.get(named_qp(half));
-        named.is_some_and(|other| other.number != qp.number && other.config.uar == qp.config.uar)
-    });
+    let neighbour_rang = qp.doorbell_covered
+        || halves.clone().any(|half| {
+            let named = qps.get(named_qp(half));
+            named
+                .is_some_and(|other| other.number != qp.number && other.config.uar == qp.config.uar)
+        });
     let Some(half) = own.find(|half| half.be64(0) == last.unit(0).be64(0)) else {
         return match halves.count() {
             _ if neighbour_rang => Ok(()),
@@ -93,7 +121,10 @@ fn check_arm(cq: &Cq, cqs: &Table<'_, Cq>) -> Result<(), Violation> {
     let (word, named) = (cq.arm_register.be32(0), cq.arm_register.be32(4));
     if named == cq.number {
         require(word == record, Violation::WrongArmDoorbell)
-    } else if !is_new || cqs.get(named).is_some_and(|other| other.config.uar == cq.config.uar) {
+    } else if !is_new
+        || cq.doorbell_covered
+        || cqs.get(named).is_some_and(|other| other.config.uar == cq.config.uar)
+    {
         Ok(())
     } else if (word, named) == (0, 0) {
         Err(Violation::MissingArmDoorbell)

@@ -137,6 +137,7 @@ impl<'a> Nic<'a> {
 
     /// Destroys a completion queue.
     pub fn destroy_cq(&mut self, cqn: u32) -> Option<()> {
+        doorbell::forget_cq(&mut self.shared.cqs, cqn)?;
         self.shared.cqs.remove(cqn).map(drop)
     }
 
@@ -176,6 +177,9 @@ impl<'a> Nic<'a> {
         attributes: Attributes,
         host: &mut dyn Host,
     ) -> Option<()> {
+        if attributes.state == State::Reset {
+            doorbell::forget_qp(&mut self.qps, qpn)?;
+        }
         let qp = self.qps.get_mut(qpn)?;
         if matches!(qp.state(), State::Init | State::ReadyToReceive) {
             qp.notice_sends(host);
@@ -186,6 +190,7 @@ impl<'a> Nic<'a> {
 
     /// Destroys a queue pair, with no completions for what is still posted.
     pub fn destroy_qp(&mut self, qpn: u32) -> Option<()> {
+        doorbell::forget_qp(&mut self.qps, qpn)?;
         self.qps.remove(qpn).map(drop)
     }
 
@@ -207,7 +212,7 @@ impl<'a> Nic<'a> {
     /// Turns [`Options::check_doorbells`] on or off. It covers doorbells rung from now on.
     pub fn check_doorbells(&mut self, check: bool) {
         self.shared.options.check_doorbells = check;
-        doorbell::clear(&self.qps, &self.shared.cqs);
+        doorbell::clear(&mut self.qps, &mut self.shared.cqs);
     }
 
     /// Makes the next WQE that this queue uses fail with `syndrome`.
@@ -237,7 +242,7 @@ impl<'a> Nic<'a> {
     /// Returns whether anything happened. A request that again found no receive does not count.
     pub fn step(&mut self, host: &mut dyn Host) -> bool {
         if self.shared.options.check_doorbells {
-            doorbell::check(&self.qps, &self.shared.cqs, host);
+            doorbell::check(&mut self.qps, &mut self.shared.cqs, host);
         }
         let before = self.shared.counters;
         let mut sent = false;

@@ -131,6 +131,8 @@ pub struct Qp {
     pub(crate) requester: Requester,
     pub(crate) responder: Responder,
     pub(crate) dry_run: bool,
+    /// A queue pair that has since gone may have overwritten its doorbell.
+    pub(crate) doorbell_covered: bool,
 }
 
 impl Qp {
@@ -151,6 +153,7 @@ impl Qp {
                 requester: Requester::default(),
                 responder: Responder::default(),
                 dry_run: false,
+                doorbell_covered: false,
             }
         }
     }

@@ -82,7 +82,9 @@ impl Device {
         for uar in self.objects.values().filter(|o| (o.context, o.kind) == (context, Kind::Uar)) {
             taken[uar.number as usize] = true;
         }
-        let page = taken.iter().position(|taken| !taken).ok_or(TABLE_FULL)? as u32;
+        let page =
+            taken.iter().take(self.settings.uar_pages).position(|taken| !taken).ok_or(TABLE_FULL)?
+                as u32;
         fill(attributes.output(2)?, (u64::from(page) * PAGE as u64).bytes());
         fill(attributes.output(3)?, (PAGE as u32).bytes());
         fill(attributes.output(4)?, page.bytes());

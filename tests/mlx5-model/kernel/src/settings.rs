@@ -12,6 +12,7 @@ pub(crate) struct Settings {
     pub(crate) overtake_reads: bool,
     pub(crate) data_in_order: bool,
     pub(crate) pedantic: bool,
+    pub(crate) uar_pages: usize,
 }
 
 impl Settings {
@@ -27,6 +28,10 @@ impl Settings {
             overtake_reads: has("overtake-reads"),
             data_in_order: has("data-in-order"),
             pedantic: has("pedantic"),
+            uar_pages: flags
+                .split(',')
+                .find_map(|flag| flag.strip_prefix("uar-pages=")?.parse().ok())
+                .unwrap_or(usize::MAX),
         }
     }
 }
