@@ -1,6 +1,6 @@
 //! Each operation moves exactly its bytes.
 
-use immring_core::provider::{Atomic, Capabilities, Event, Imm, Local, Source};
+use immring_core::provider::{Access, Atomic, Capabilities, Event, Imm, Local, Remote, Source};
 
 use super::{QUIET, SIGNALLED};
 use crate::pages::pattern;
@@ -86,6 +86,12 @@ pub(crate) fn empty_spans_need_no_key(pair: &mut Pair<'_>) {
     pair.b.post_recv(0, 8);
     pair.a.write(Source::Registered(nothing), pair.b.remote(0), None, QUIET);
     pair.a.send(Source::Registered(nothing), QUIET);
+    // Probes name memory that may not be read, and the handshake names none at all.
+    let unreadable = pair.b.register_page(Access::LOCAL_WRITE | Access::REMOTE_WRITE);
+    let nowhere = Remote { addr: 0, key: 0 };
+    pair.a.write(Source::Inline(&[]), nowhere, None, QUIET);
+    pair.a.read(nowhere, pair.a.local(0, 0), QUIET);
+    pair.a.read(Remote { addr: unreadable.addr, key: unreadable.remote }, nothing, QUIET);
     pair.a.read(pair.b.remote(0), nothing, SIGNALLED);
     pair.finish();
     assert_eq!(pair.arrival(), Event::Received(0));
