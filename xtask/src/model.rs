@@ -20,18 +20,19 @@ const LAUNCHER: &str = "immring-mlx5-model";
 pub(crate) struct Args {
     #[command(flatten)]
     installing: Installing,
-    /// The kind of port
-    #[arg(long, value_parser = ["ib", "roce"], default_value = "ib")]
-    port: String,
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
-    command: Vec<OsString>,
+    /// The model's options, such as `--port ib|roce`, then `--`, the program and its arguments
+    #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+    words: Vec<OsString>,
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     packages::require(PACKAGES, args.installing.policy())?;
     let mut launcher = Command::new(build()?);
-    launcher.args(["--port", &args.port]).arg("--").args(args.command);
+    // With no option before it, the parser has eaten the separator.
+    if !args.words[0].as_encoded_bytes().starts_with(b"-") {
+        launcher.arg("--");
+    }
+    launcher.args(args.words);
     Err(launcher.exec()).context("cannot run the model's launcher")
 }
 

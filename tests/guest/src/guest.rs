@@ -32,15 +32,15 @@ pub struct Device {
     /// The network interface under it.
     pub interface: &'static str,
     ipv4_network: [u8; 3],
-    ipv6_network: u16,
+    card: u8,
 }
 
 /// The soft RoCE device.
 pub const RXE: Device =
-    Device { name: "rxe0", interface: "rxe0if", ipv4_network: [192, 0, 2], ipv6_network: 1 };
+    Device { name: "rxe0", interface: "rxe0if", ipv4_network: [192, 0, 2], card: 0 };
 /// The soft iWARP device.
 pub const SIW: Device =
-    Device { name: "siw0", interface: "siw0if", ipv4_network: [198, 51, 100], ipv6_network: 2 };
+    Device { name: "siw0", interface: "siw0if", ipv4_network: [198, 51, 100], card: 1 };
 
 /// How to boot a guest.
 #[derive(Clone, Copy, Debug)]
@@ -112,7 +112,7 @@ impl Guest {
 
     /// This guest's IPv6 address on `device`.
     pub fn ipv6(&self, device: Device) -> Ipv6Addr {
-        Ipv6Addr::new(0x2001, 0xdb8, device.ipv6_network, 0, 0, 0, 0, self.host.into())
+        Ipv6Addr::new(0x2001, 0xdb8, u16::from(device.card) + 1, 0, 0, 0, 0, self.host.into())
     }
 
     /// Starts `command` as root and collects its output. Its stdio settings are ignored.
@@ -151,10 +151,16 @@ impl Guest {
         self.sh(&format!("ip link set {} mtu {mtu}", device.interface)).map(drop)
     }
 
-    /// Takes the interface under `device` down or up. The other guest sees only silence.
+    /// Pulls or replugs the cable of `device` in one of a pair. This guest loses its carrier;
+    /// the other hears only silence.
+    ///
+    /// `ip link set down` is no substitute: rxe then fails all its queue pairs, the connection
+    /// manager's included, and never connects again.
     pub fn set_link(&self, device: Device, up: bool) -> Result<()> {
+        self.qemu.set_link(device.card, up)?;
+        let file = format!("/sys/class/net/{}/operstate", device.interface);
         let state = if up { "up" } else { "down" };
-        self.sh(&format!("ip link set {} {state}", device.interface)).map(drop)
+        self.sh(&format!("until grep -qx {state} {file}; do sleep 0.05; done")).map(drop)
     }
 
     /// Cuts the power: no connection is closed first. Fails if the kernel had crashed or

@@ -1,6 +1,6 @@
 //! The QEMU process, which never outlives its owner.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -18,6 +18,7 @@ const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 oops=panic panic=-1 now
 
 pub(crate) struct Qemu {
     child: Child,
+    monitor: UnixStream,
     console: Option<JoinHandle<String>>,
 }
 
@@ -31,14 +32,18 @@ impl Qemu {
         cables: Vec<UnixStream>,
     ) -> Result<Self> {
         let mut command = command(image, kvm, host, &port, &cables);
-        let inherited = cables.iter().chain([&port]).map(AsRawFd::as_raw_fd).collect();
+        let (mut monitor, monitored) = UnixStream::pair()?;
+        monitor.write_all(br#"{"execute": "qmp_capabilities"}"#)?;
+        command.args(["-chardev", &format!("socket,id=monitor,fd={}", monitored.as_raw_fd())]);
+        command.args(["-mon", "monitor,mode=control"]);
+        let inherited = cables.iter().chain([&port, &monitored]).map(AsRawFd::as_raw_fd).collect();
         tie_to_this_process(&mut command, inherited);
 
         // The death signal follows the spawning thread, so that thread stays as long as QEMU.
         let (started, child) = mpsc::channel();
         let console = thread::spawn(move || {
             let mut child = command.spawn();
-            drop((port, cables));
+            drop((port, monitored, cables));
             let stderr = child.as_mut().ok().and_then(|child| child.stderr.take());
             let _ = started.send(child);
             let mut log = Vec::new();
@@ -46,7 +51,13 @@ impl Qemu {
             String::from_utf8_lossy(&log).into_owned()
         });
         let child = child.recv()?.context("cannot run qemu-system-x86_64")?;
-        Ok(Self { child, console: Some(console) })
+        Ok(Self { child, monitor, console: Some(console) })
+    }
+
+    /// Asks for the cable of network card `card` to be plugged in or pulled.
+    pub(crate) fn set_link(&self, card: u8, up: bool) -> io::Result<()> {
+        let arguments = format!(r#"{{"name": "card{card}", "up": {up}}}"#);
+        write!(&self.monitor, r#"{{"execute": "set_link", "arguments": {arguments}}}"#)
     }
 
     /// Cuts the power, and returns what QEMU and the kernel printed.

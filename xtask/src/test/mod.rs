@@ -38,9 +38,9 @@ const TEST_PACKAGES: &[&str] = &[
 /// The parts, in running order. A new one needs only a line here.
 const PARTS: &[Part] = &[
     Part::check("fmt", &[], checks::fmt),
-    Part::check("clippy", &[], checks::clippy),
-    Part::check("check", &[], checks::check),
-    Part::check("doc", &[], checks::doc),
+    Part::check("clippy", TEST_PACKAGES, checks::clippy),
+    Part::check("check", TEST_PACKAGES, checks::check),
+    Part::check("doc", TEST_PACKAGES, checks::doc),
     Part::tests("unit", "host", &[], suites::unit),
     Part::tests("doctests", "host", &[], suites::doctests),
     Part::check("demo", &[], checks::demo),
@@ -176,6 +176,7 @@ impl Session<'_> {
 
 /// Builds what a run with `args` needs.
 pub(crate) fn build(args: &Args) -> Result<()> {
+    packages::require(TEST_PACKAGES, args.setup.install())?;
     Catalog::build(args).map(drop)
 }
 

@@ -40,7 +40,6 @@ done
 cp /agent /busybox /root/run/guest
 
 echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad
-echo 1 >/proc/sys/net/ipv6/conf/all/keep_addr_on_down
 hostname "guest$immring_host"
 ip link set lo up
 
