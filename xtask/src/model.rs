@@ -14,9 +14,11 @@ use crate::setup::Installing;
 pub(crate) const DEVICE: &str = "mlx5_0";
 pub(crate) const PACKAGES: &[&str] =
     &["ibverbs-providers", "librdmacm1", "ibverbs-utils", "perftest"];
-const LAUNCHER: &str = "immring-mlx5-model";
+const PACKAGE: &str = "immring-mlx5-model";
+const LAUNCHER: &str = "mlx5-model";
 
 #[derive(clap::Args)]
+#[command(disable_help_flag = true)] // The launcher lists its own options.
 pub(crate) struct Args {
     #[command(flatten)]
     installing: Installing,
@@ -38,7 +40,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
 
 /// Builds the launcher, which takes `[--port ib|roce] -- COMMAND`.
 pub(crate) fn build() -> Result<PathBuf> {
-    let programs = cargo::build(cargo::command("build").args(["--quiet", "--package", LAUNCHER]))?;
+    let programs = cargo::build(cargo::command("build").args(["--quiet", "--package", PACKAGE]))?;
     let launcher = programs.into_iter().find(|program| program.target.name == LAUNCHER);
     Ok(launcher.context("the model's package has no launcher")?.executable)
 }

@@ -29,10 +29,14 @@ fn workspace(name: &str, body: &str) -> TempDir {
 }
 
 fn test(workspace: &TempDir, flags: &str) -> (i32, String) {
+    xtask(workspace, &format!("test --no-install {flags}"))
+}
+
+fn xtask(workspace: &TempDir, args: &str) -> (i32, String) {
     let root = workspace.path();
     let path = format!("{}:{}", root.display(), std::env::var("PATH").unwrap());
     let mut xtask = Command::new(XTASK);
-    xtask.args(["test", "--no-install"]).args(flags.split(' '));
+    xtask.args(args.split(' '));
     run(xtask.env("CARGO", root.join("cargo")).env("PATH", path).env("SYSFS_PATH", root))
 }
 
@@ -64,6 +68,23 @@ fn a_part_that_cannot_run_fails_and_names_its_packages() {
     let (code, output) = test(&workspace("in_guest::any", PASS), "--only guest");
     assert!(code == 1 && output.contains("FAILED guest: missing packages"), "{output}");
     assert!(output.contains("qemu-system-x86"), "{output}");
+}
+
+#[test]
+fn missing_packages_are_announced_and_installed_after_an_update_if_need_be() {
+    let workspace = workspace("deep::long", PASS);
+    let root = workspace.path();
+    fs::rename(root.join("dpkg-query"), root.join("afterwards")).unwrap();
+    script(root, "dpkg-query", "");
+    script(root, "sudo", "exec \"$@\"");
+    let apt_get = r#"cd "$SYSFS_PATH"; case "$*" in
+        *update) touch updated ;;
+        *install*) test -e updated && mv afterwards dpkg-query ;;
+    esac"#;
+    script(root, "apt-get", apt_get);
+    let (code, output) = xtask(&workspace, "test --only unit --deep");
+    assert!(code == 0 && output.contains("about to install"), "{output}");
+    assert!(!root.join("afterwards").exists(), "nothing was installed");
 }
 
 #[test]
