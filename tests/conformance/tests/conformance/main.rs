@@ -1,5 +1,6 @@
 //! The conformance suite, run on each provider.
 
 mod broken;
+mod mlx5;
 mod plain;
 mod sim;
