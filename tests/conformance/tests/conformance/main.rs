@@ -4,3 +4,4 @@ mod broken;
 mod mlx5;
 mod plain;
 mod sim;
+mod soft;
