@@ -54,7 +54,8 @@ impl<Q: QueuePair, C: CompletionQueue> Link<Q, C, Transfers> {
     /// Queues a transfer and then, if given, the message `note`, without waiting in between.
     ///
     /// The peer sees the note, and any later message, only once the transfer is done with its
-    /// memory. On an error, nothing was queued.
+    /// memory. Without a note, later messages may overtake the transfer. On an error, nothing
+    /// was queued.
     ///
     /// # Safety
     ///

@@ -6,7 +6,7 @@ use immring_sim::{Side, Transport};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use crate::rig::{Config, SimLink, bytes, recv};
+use crate::rig::{Config, SimLink, bytes, fill, recv};
 use crate::rogue::{
     FIN, FIN_ACK, MAX_MESSAGE, RECEIVES, RING, Rogue, control, header, records_send,
 };
@@ -71,6 +71,16 @@ fn what_a_link_writes_is_as_documented() {
     victim.shutdown().unwrap();
     assert_eq!(rogue.arrivals(), [Event::Received(12)]);
     assert_eq!(rogue.last_send(12), control(FIN, 0, 0, 0));
+}
+
+#[test]
+fn the_last_credit_is_kept_for_a_return() {
+    for config in notified() {
+        let (mut rogue, victim) = Rogue::connect(config);
+        assert_eq!(fill(&victim, 8), RECEIVES as usize - 2);
+        rogue.message(b"a receive to return");
+        assert_eq!(fill(&victim, 8), 1);
+    }
 }
 
 #[test]

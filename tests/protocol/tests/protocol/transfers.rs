@@ -10,7 +10,7 @@ use immring_sim::{Transport, Violation};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use crate::rig::{Buffer, Config, Rig, SimLink, ready, recv};
+use crate::rig::{Buffer, Config, Rig, SimLink, commit, ready, recv};
 
 type BulkRig = Rig<Transfers>;
 
@@ -132,6 +132,27 @@ fn a_peer_that_overwrites_its_buffer_on_the_note_corrupts_nothing() {
     {
         for seed in 0..20 {
             race(&connect(config.unruly(seed), 64), &mut SmallRng::seed_from_u64(seed));
+        }
+    }
+}
+
+#[test]
+fn only_a_note_holds_later_messages_back() {
+    for config in Config::each() {
+        for note in [Some(&b"note"[..]), None] {
+            let rig = connect(config.unruly(1), 64);
+            let ours = local(&rig, A, 8000);
+            let (theirs, token) = grant(&rig, B, 8000, Access::REMOTE_WRITE);
+            paint(&ours, 1);
+            start(&rig.a, &whole(Operation::Write, &ours, token), note).unwrap();
+            commit(&rig.a, b"later").unwrap();
+            let arrived = (0..100_000).any(|_| {
+                rig.a.poll().unwrap();
+                rig.net.fabric().step();
+                ready(recv(&rig.b)).flatten().is_some_and(|message| message == b"later")
+            });
+            assert!(arrived);
+            assert_eq!(is_painted(&theirs, 1), note.is_some());
         }
     }
 }
