@@ -100,6 +100,13 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
         Ok(())
     }
 
+    pub(super) fn deliver_fin(&mut self) -> Result<(), Error> {
+        self.shutdown()?;
+        self.progress();
+        let confirmed = self.end.is(Phase::FIN_SENT) && self.end.is_send_queue_idle();
+        if confirmed || self.end.is(Phase::ACK_RECEIVED) { Ok(()) } else { Err(self.end.obstacle()) }
+    }
+
     pub(super) fn close(&mut self) -> Result<(), Error> {
         self.shutdown()?;
         self.progress();

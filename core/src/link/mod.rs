@@ -118,6 +118,12 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
         self.with(Engine::shutdown)
     }
 
+    /// Shuts down, and succeeds once the peer's device has all of this end's messages and its
+    /// FIN. The peer then reads to a clean end, whatever becomes of this end.
+    pub fn try_shutdown(&self) -> Result<(), Error> {
+        self.with(Engine::deliver_fin)
+    }
+
     /// Shuts down, and succeeds once each end has consumed all of the other's messages. The
     /// queue pair may then be destroyed.
     ///

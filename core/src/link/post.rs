@@ -167,10 +167,10 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
         }
         if ending.contains(Ending::FIN_ACK) {
             end.state.phase.insert(Phase::ACK_SENT);
-            // Where a completion only means "handed to TCP", a READ behind it confirms it.
-            if !end.terms.acknowledged {
-                end.state.phase.insert(Phase::PROBE_DUE);
-            }
+        }
+        // Where a completion only means "handed to TCP", a READ behind it confirms it.
+        if !ending.is_empty() && !end.terms.acknowledged {
+            end.state.phase.insert(Phase::PROBE_DUE);
         }
         // Closing waits for an idle send queue, so from FIN on any request may be the last.
         let flags = if end.is(Phase::FIN_SENT | Phase::ACK_SENT) {
