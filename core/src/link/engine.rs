@@ -104,7 +104,11 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
         self.shutdown()?;
         self.progress();
         let confirmed = self.end.is(Phase::FIN_SENT) && self.end.is_send_queue_idle();
-        if confirmed || self.end.is(Phase::ACK_RECEIVED) { Ok(()) } else { Err(self.end.obstacle()) }
+        if confirmed || self.end.is(Phase::ACK_RECEIVED) {
+            Ok(())
+        } else {
+            Err(self.end.obstacle())
+        }
     }
 
     pub(super) fn close(&mut self) -> Result<(), Error> {

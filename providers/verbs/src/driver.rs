@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+use std::any::Any;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::{fmt, iter};
@@ -36,7 +37,7 @@ pub trait Driver {
 }
 
 /// A completion queue that a thread can sleep on.
-pub trait DeviceCq: CompletionQueue + fmt::Debug + Send + 'static {
+pub trait DeviceCq: CompletionQueue + fmt::Debug + Send + Any {
     /// Becomes readable when the queue, once armed, gets an entry.
     fn event_fd(&self) -> BorrowedFd<'_>;
 
@@ -53,7 +54,7 @@ pub trait DeviceCq: CompletionQueue + fmt::Debug + Send + 'static {
 
 /// A queue pair that can be connected. Its [`id`](QueuePair::id) is its number on the device, and
 /// dropping it stops it.
-pub trait DeviceQp: QueuePair + fmt::Debug + Send + 'static {
+pub trait DeviceQp: QueuePair + fmt::Debug + Send + Any {
     /// Changes the attributes in `mask`, as `ibv_modify_qp` does.
     fn modify(&mut self, attr: &ibv_qp_attr, mask: ibv_qp_attr_mask) -> Result<()>;
 

@@ -237,6 +237,15 @@ impl Listener {
         })
     }
 
+    /// The device of every request, if the address or the options settle that.
+    pub fn device(&self) -> Result<Option<Arc<Context>>> {
+        let bound = match &self.socket {
+            Socket::Cm(socket) => socket.device_name(),
+            Socket::Tcp(_) => None,
+        };
+        bound.as_ref().or(self.options.device.as_ref()).map(|name| Context::open(name)).transpose()
+    }
+
     /// The address that it listens on.
     pub fn local_addr(&self) -> SocketAddr {
         self.address

@@ -45,6 +45,10 @@ impl Listener {
         Ok((Self(id), bound))
     }
 
+    pub(super) fn device_name(&self) -> Option<String> {
+        self.0.device_name()
+    }
+
     pub(super) fn poll(&mut self, options: &Options) -> Result<Option<Endpoint>> {
         while let Some(event) = self.0.next_event()? {
             if event.kind == sys::RDMA_CM_EVENT_DEVICE_REMOVAL {

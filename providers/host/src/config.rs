@@ -1,0 +1,275 @@
+//! The settings of a channel.
+
+#![forbid(unsafe_code)]
+
+use std::time::Duration;
+
+use immring_core::{Notify, Params, Service};
+use immring_verbs::{Bootstrap, Mtu};
+
+use crate::{Error, ErrorKind, Provider, Result};
+
+/// How a blocking call waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Wait {
+    /// Spin briefly, then sleep until the device reports a completion.
+    Sleep,
+    /// Keep a CPU busy, for the lowest latency.
+    Spin,
+}
+
+/// The settings of a channel. The two ends need not agree, except on the bootstrap and on
+/// [`Notify::Poll`].
+///
+/// Impossible values are refused when the configuration is used.
+///
+/// ```
+/// use immring::{Config, Wait};
+///
+/// let config = Config::new().ring_size(1 << 20).wait(Wait::Spin);
+/// assert!(config.locked_bytes()? < 3 << 20);
+/// # Ok::<(), immring::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Config {
+    ring_size: usize,
+    max_message: Option<usize>,
+    receives: Option<u32>,
+    send_depth: Option<u32>,
+    signal_interval: Option<u32>,
+    max_inline: Option<u32>,
+    notify: Notify,
+    service: Service,
+    wait: Option<Wait>,
+    pub(crate) spin_before_sleep: Duration,
+    pub(crate) provider: Provider,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) peer_timeout: Option<Duration>,
+    pub(crate) max_handshakes: usize,
+    pub(crate) connection: immring_verbs::Options,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Config {
+    /// The defaults.
+    pub fn new() -> Self {
+        let connection = immring_verbs::Options::default();
+        Self {
+            ring_size: 512 << 10,
+            max_message: None,
+            receives: None,
+            send_depth: None,
+            signal_interval: None,
+            max_inline: None,
+            notify: Notify::Auto,
+            service: Service::Messages,
+            wait: None,
+            spin_before_sleep: Duration::from_micros(20),
+            provider: Provider::AUTO,
+            connect_timeout: Duration::from_secs(10),
+            peer_timeout: Some(connection.peer_timeout),
+            max_handshakes: 32,
+            connection,
+        }
+    }
+
+    /// The bytes in each direction's ring: a power of two from 256 to 1 GiB, by default 512 KiB.
+    /// A channel uses the smaller of its two ends' sizes.
+    pub fn ring_size(self, bytes: usize) -> Self {
+        Self { ring_size: bytes, ..self }
+    }
+
+    /// The longest message: by default a quarter of the ring, up to 4 MiB. It can be at most 9
+    /// bytes short of three quarters of the ring, and at most 32 bytes short of 8 MiB. A channel
+    /// uses the smaller of its two ends' values.
+    pub fn max_message(self, bytes: usize) -> Self {
+        Self { max_message: Some(bytes), ..self }
+    }
+
+    /// The receives kept posted, which bound the peer's flushes in flight: 3 to 32,768. The
+    /// default is one for every 512 bytes of ring, from 8 to 128.
+    pub fn receives(self, count: u32) -> Self {
+        Self { receives: Some(count), ..self }
+    }
+
+    /// The requests in flight: 2 to 32,768, or 1 with [`Notify::Imm`]. The default is that of
+    /// [`receives`](Self::receives).
+    pub fn send_depth(self, count: u32) -> Self {
+        Self { send_depth: Some(count), ..self }
+    }
+
+    /// Asks for a completion for one request in this many. The default, half the send depth, is
+    /// also the most.
+    pub fn signal_interval(self, requests: u32) -> Self {
+        Self { signal_interval: Some(requests), ..self }
+    }
+
+    /// Copies batches up to this long into the work request, as far as the device allows. Each
+    /// message takes 8 bytes more than its length, rounded up to 8.
+    pub fn max_inline(self, bytes: u32) -> Self {
+        Self { max_inline: Some(bytes), ..self }
+    }
+
+    /// How data is announced. The default is [`Notify::Auto`].
+    pub fn notify(self, notify: Notify) -> Self {
+        Self { notify, ..self }
+    }
+
+    /// How blocking calls wait. The default is to sleep, except with [`Notify::Poll`], which
+    /// can only spin.
+    pub fn wait(self, wait: Wait) -> Self {
+        Self { wait: Some(wait), ..self }
+    }
+
+    /// How long [`Wait::Sleep`] spins first. The default is 20 µs.
+    pub fn spin_before_sleep(self, duration: Duration) -> Self {
+        Self { spin_before_sleep: duration, ..self }
+    }
+
+    /// The code that drives the device. The default is [`Provider::AUTO`].
+    pub fn provider(self, provider: Provider) -> Self {
+        Self { provider, ..self }
+    }
+
+    /// The only device to use, such as `mlx5_0`. By default the address decides.
+    pub fn device(mut self, name: impl Into<String>) -> Self {
+        self.connection.device = Some(name.into());
+        self
+    }
+
+    /// How the two ends find each other. The default is rdma_cm.
+    pub fn bootstrap(mut self, bootstrap: Bootstrap) -> Self {
+        self.connection.bootstrap = bootstrap;
+        self
+    }
+
+    /// The device's port, from 1, for [`Bootstrap::Tcp`].
+    pub fn port(mut self, number: u8) -> Self {
+        self.connection.port = Some(number);
+        self
+    }
+
+    /// The entry of the port's GID table, for [`Bootstrap::Tcp`].
+    pub fn gid_index(mut self, index: u32) -> Self {
+        self.connection.gid_index = Some(index);
+        self
+    }
+
+    /// A bound on the path MTU, for [`Bootstrap::Tcp`].
+    pub fn mtu(mut self, mtu: Mtu) -> Self {
+        self.connection.mtu = Some(mtu);
+        self
+    }
+
+    /// How long a handshake may take, at either end. The default is 10 seconds.
+    pub fn connect_timeout(self, timeout: Duration) -> Self {
+        Self { connect_timeout: timeout, ..self }
+    }
+
+    /// How soon a waiting channel notices a crashed host or a cut link: at least 100 ms, and by
+    /// default 10 seconds. The peer's device answers the probes, so a slow or paused application
+    /// is never taken for dead.
+    ///
+    /// `None` sends no probes. RoCE and InfiniBand still give up on a request that stays
+    /// unacknowledged: see [`retransmit_timeout`](Self::retransmit_timeout).
+    pub fn peer_timeout(mut self, timeout: Option<Duration>) -> Self {
+        self.connection.peer_timeout =
+            timeout.unwrap_or(immring_verbs::Options::default().peer_timeout);
+        Self { peer_timeout: timeout, ..self }
+    }
+
+    /// How long RoCE and InfiniBand wait before each of their six retransmissions. The default
+    /// is a seventh of the peer timeout. Less recovers sooner from a lost packet, and gives up
+    /// sooner on a cut link.
+    pub fn retransmit_timeout(mut self, timeout: Duration) -> Self {
+        self.connection.ack_timeout = Some(timeout);
+        self
+    }
+
+    /// How many handshakes a listener has in progress at once, by default 32. Strangers can make
+    /// it lock at most this many times [`locked_bytes`](Self::locked_bytes).
+    pub fn max_handshakes(self, count: usize) -> Self {
+        Self { max_handshakes: count, ..self }
+    }
+
+    /// The memory that one channel locks for its rings and buffers. The device's queues come on
+    /// top.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidConfig`], if the configuration is impossible.
+    pub fn locked_bytes(&self) -> Result<usize> {
+        Ok(crate::device::memory_ranges(&self.params()?)
+            .1
+            .end
+            .next_multiple_of(immring_verbs::page_size()))
+    }
+
+    /// Checks everything, and derives the sizes that were left open.
+    pub(crate) fn params(&self) -> Result<Params> {
+        let refuse = |reason| Err(Error::new(ErrorKind::InvalidConfig, reason));
+        if self.notify == Notify::Poll && self.wait == Some(Wait::Sleep) {
+            return refuse(
+                "polled data makes no completion, so nothing would wake a sleeper: spin, or use another notify mode",
+            );
+        }
+        if self.peer_timeout.is_some_and(|timeout| timeout < Duration::from_millis(100)) {
+            return refuse("the peer timeout must be at least 100 ms, or off");
+        }
+        if self.max_handshakes == 0 {
+            return refuse("a listener needs room for at least one handshake");
+        }
+        let narrow = |bytes: usize| u32::try_from(bytes).unwrap_or(u32::MAX);
+        let defaults = Params::new(narrow(self.ring_size));
+        let mut params = defaults.with_send_depth(self.send_depth.unwrap_or(defaults.send_depth));
+        params.max_message = self.max_message.map_or(params.max_message, narrow);
+        params.receives = self.receives.unwrap_or(params.receives);
+        params.signal_interval = self.signal_interval.unwrap_or(params.signal_interval);
+        params.max_inline = self.max_inline.unwrap_or(params.max_inline);
+        params.notify = self.notify;
+        params.service = self.service;
+        params.validate()?;
+        Ok(params)
+    }
+
+    pub(crate) fn spins(&self) -> bool {
+        self.notify == Notify::Poll || self.wait == Some(Wait::Spin)
+    }
+
+    /// For whatever learns of data through a descriptor.
+    pub(crate) fn require_wakeups(&self) -> Result<()> {
+        if self.notify == Notify::Poll { Err(polled_cannot_wake()) } else { Ok(()) }
+    }
+
+    /// The same settings for a latest-value channel, with a ring of about 64 slots if the ring
+    /// size allows, and at least 4. `None` takes the largest message as the value's size.
+    pub(crate) fn for_values(&self, service: Service, size: Option<usize>) -> Result<Self> {
+        let defaults = self.params()?;
+        let size = size.unwrap_or(defaults.max_message as usize);
+        let slots = |count: usize| {
+            (size.min(1 << 24).next_multiple_of(8) + 16).saturating_mul(count).next_power_of_two()
+        };
+        let ring_size = self.ring_size.min(slots(64)).max(slots(4));
+        let (receives, send_depth) = (Some(defaults.receives), Some(defaults.send_depth));
+        Ok(Self {
+            ring_size: ring_size.max(256),
+            max_message: Some(size),
+            receives,
+            send_depth,
+            service,
+            ..self.clone()
+        })
+    }
+}
+
+pub(crate) fn polled_cannot_wake() -> Error {
+    let reason = "polled data makes no completion, so it cannot wake an event loop, tokio or a hub: use another notify mode";
+    Error::new(ErrorKind::Unsupported, reason)
+}

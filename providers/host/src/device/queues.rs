@@ -1,0 +1,185 @@
+//! The queues of any provider.
+//!
+//! Only mlx5 is fast enough for an indirect call to show, so only its code is inlined. Every
+//! other doorbell is a system call or a library call.
+
+use std::any::Any;
+
+use immring_core::provider::{
+    Atomic, Completion, CompletionQueue, Fault, Flags, Imm, Limits, Local, QueuePair, Remote,
+    Source, Ticket,
+};
+use immring_sim::{SimCompletionQueue, SimQueuePair};
+use immring_verbs::{DeviceCq, DeviceQp};
+
+use super::Loopback;
+use crate::hub::Member;
+
+#[derive(Debug)]
+#[repr(u8)]
+#[allow(clippy::large_enum_variant, reason = "a box would cost mlx5 a load per message")]
+pub(crate) enum AnyQp {
+    #[cfg(mlx5)]
+    Mlx5(<immring_mlx5::Mlx5 as immring_verbs::Driver>::Qp),
+    Boxed(Box<dyn DeviceQp>),
+    Sim(SimQueuePair<Loopback>),
+}
+
+#[derive(Debug)]
+#[repr(u8)]
+#[allow(clippy::large_enum_variant, reason = "a box would cost mlx5 a load per message")]
+pub(crate) enum AnyCq {
+    #[cfg(mlx5)]
+    Mlx5(<immring_mlx5::Mlx5 as immring_verbs::Driver>::Cq),
+    Boxed(Box<dyn DeviceCq>),
+    Sim(SimCompletionQueue<Loopback>),
+    /// A hub's queue, as one channel sees it.
+    Shared(Member),
+}
+
+/// Evaluates `$call` with `$queue` as the mlx5 queue itself, or as a trait object.
+macro_rules! dispatch {
+    ($any:expr, $erase:ident, |$queue:ident| $call:expr) => {
+        match $any {
+            #[cfg(mlx5)]
+            Self::Mlx5($queue) => $call,
+            other => {
+                let $queue = other.$erase();
+                $call
+            }
+        }
+    };
+}
+
+impl AnyQp {
+    pub(crate) fn device(&mut self) -> Option<&mut dyn DeviceQp> {
+        match self {
+            #[cfg(mlx5)]
+            Self::Mlx5(qp) => Some(qp),
+            Self::Boxed(qp) => Some(&mut **qp),
+            Self::Sim(_) => None,
+        }
+    }
+
+    fn erased(&self) -> &dyn QueuePair {
+        match self {
+            #[cfg(mlx5)]
+            Self::Mlx5(qp) => qp,
+            Self::Boxed(qp) => &**qp,
+            Self::Sim(qp) => qp,
+        }
+    }
+
+    #[inline(never)]
+    fn erased_mut(&mut self) -> &mut dyn QueuePair {
+        match self {
+            #[cfg(mlx5)]
+            Self::Mlx5(qp) => qp,
+            Self::Boxed(qp) => &mut **qp,
+            Self::Sim(qp) => qp,
+        }
+    }
+}
+
+// SAFETY: every call goes to one provider's queue pair, with the caller's own promises.
+unsafe impl QueuePair for AnyQp {
+    fn id(&self) -> u32 {
+        self.erased().id()
+    }
+
+    fn limits(&self) -> Limits {
+        self.erased().limits()
+    }
+
+    #[inline(always)]
+    unsafe fn write(&mut self, from: Source<'_>, to: Remote, imm: Option<Imm>, flags: Flags) {
+        // SAFETY: passed on to the caller.
+        unsafe { dispatch!(self, erased_mut, |qp| qp.write(from, to, imm, flags)) }
+    }
+
+    #[inline]
+    unsafe fn send(&mut self, from: Source<'_>, flags: Flags) {
+        // SAFETY: passed on to the caller.
+        unsafe { dispatch!(self, erased_mut, |qp| qp.send(from, flags)) }
+    }
+
+    unsafe fn read(&mut self, from: Remote, into: Local, flags: Flags) {
+        // SAFETY: passed on to the caller.
+        unsafe { self.erased_mut().read(from, into, flags) }
+    }
+
+    unsafe fn atomic(&mut self, operation: Atomic, at: Remote, into: Local, flags: Flags) {
+        // SAFETY: passed on to the caller.
+        unsafe { self.erased_mut().atomic(operation, at, into, flags) }
+    }
+
+    #[inline(always)]
+    unsafe fn post_recv(&mut self, into: Local) {
+        // SAFETY: passed on to the caller.
+        unsafe { dispatch!(self, erased_mut, |qp| qp.post_recv(into)) }
+    }
+
+    #[inline]
+    unsafe fn retire(&mut self, ticket: Ticket) -> u32 {
+        // SAFETY: passed on to the caller.
+        unsafe { dispatch!(self, erased_mut, |qp| qp.retire(ticket)) }
+    }
+
+    #[inline(always)]
+    fn acquire_barrier(&self) {
+        dispatch!(self, erased, |qp| qp.acquire_barrier());
+    }
+
+    #[inline(always)]
+    fn release_barrier(&self) {
+        dispatch!(self, erased, |qp| qp.release_barrier());
+    }
+
+    #[inline(always)]
+    fn ring(&mut self) -> Result<(), Fault> {
+        dispatch!(self, erased_mut, |qp| qp.ring())
+    }
+
+    fn stop(&mut self) -> Result<(), Fault> {
+        self.erased_mut().stop()
+    }
+}
+
+impl AnyCq {
+    /// The device's queue, unless it is simulated or shared.
+    pub(crate) fn device(&mut self) -> Option<&mut dyn DeviceCq> {
+        match self {
+            #[cfg(mlx5)]
+            Self::Mlx5(cq) => Some(cq),
+            Self::Boxed(cq) => Some(&mut **cq),
+            Self::Sim(_) | Self::Shared(_) => None,
+        }
+    }
+
+    pub(super) fn downcast<C: DeviceCq>(&mut self) -> Option<&C> {
+        (self.device()? as &dyn Any).downcast_ref()
+    }
+
+    #[inline(never)]
+    fn erased_mut(&mut self) -> &mut dyn CompletionQueue {
+        match self {
+            #[cfg(mlx5)]
+            Self::Mlx5(cq) => cq,
+            Self::Boxed(cq) => &mut **cq,
+            Self::Sim(cq) => cq,
+            Self::Shared(cq) => cq,
+        }
+    }
+}
+
+// SAFETY: every call goes to one provider's completion queue.
+unsafe impl CompletionQueue for AnyCq {
+    #[inline(always)]
+    fn poll(&mut self) -> Option<Completion> {
+        dispatch!(self, erased_mut, |cq| cq.poll())
+    }
+
+    fn arm(&mut self) -> Result<(), Fault> {
+        self.erased_mut().arm()
+    }
+}

@@ -1,0 +1,277 @@
+//! One error type for the whole crate.
+
+#![forbid(unsafe_code)]
+
+use std::borrow::Cow;
+use std::{fmt, io};
+
+use immring_core::provider::{Fault, Status};
+use immring_core::{Error as LinkError, SetupError};
+use immring_verbs::Error as VerbsError;
+use rustix::io::Errno;
+
+/// The result of this crate's calls.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// What failed, why, and what to do about it.
+///
+/// Match on [`kind`](Self::kind). The message is complete by itself, and its wording may change.
+pub struct Error {
+    kind: ErrorKind,
+    /// `None` for [`ErrorKind::WouldBlock`], which must not allocate.
+    detail: Option<Box<Detail>>,
+}
+
+struct Detail {
+    action: Option<Cow<'static, str>>,
+    cause: Cause,
+}
+
+/// The cause of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A call that does not block would have had to.
+    WouldBlock,
+    /// A call's own timeout, or the connect timeout, has passed. An open channel goes on.
+    TimedOut,
+    /// The configuration or the address is impossible.
+    InvalidConfig,
+    /// libibverbs or librdmacm is not installed.
+    MissingLibrary,
+    /// There is no such device, or none that serves the address.
+    NoDevice,
+    /// The device or the notify mode cannot do what was asked.
+    Unsupported,
+    /// The locked-memory limit is too low.
+    LockedMemory,
+    /// Nobody is listening, or the listener refused.
+    ConnectionRefused,
+    /// The peer's host cannot be reached.
+    Unreachable,
+    /// The peer does not speak immring.
+    Stranger,
+    /// The two ends have no wire version in common.
+    NoCommonVersion,
+    /// The two ends' configurations do not fit together.
+    Mismatch,
+    /// The message is longer than [`Channel::max_message`](crate::Channel::max_message).
+    TooLarge,
+    /// A slot is still open.
+    Reserved,
+    /// This end has finished sending.
+    Shutdown,
+    /// The channel cannot close cleanly, because messages are unread or still held.
+    Unread,
+    /// The messages held fill the ring, so waiting for another might never end.
+    Pinned,
+    /// A transfer was refused before anything was sent.
+    Refused,
+    /// The peer went away without closing the channel.
+    Disconnected,
+    /// The peer's device stopped answering: its host has crashed, or the link is cut.
+    PeerTimeout,
+    /// The peer broke the protocol.
+    Protocol,
+    /// A device refused a key or a range, such as that of a revoked grant.
+    Access,
+    /// This end gave the channel up, by dropping a sender that had not shut down.
+    Aborted,
+    /// The device reported some other failure.
+    Device,
+    /// The object belongs to the parent of this forked process.
+    Forked,
+    /// A system call failed.
+    Os,
+}
+
+impl Error {
+    pub(crate) const WOULD_BLOCK: Self = Self { kind: ErrorKind::WouldBlock, detail: None };
+
+    pub(crate) fn new(kind: ErrorKind, cause: impl Into<Cause>) -> Self {
+        Self { kind, detail: Some(Box::new(Detail { action: None, cause: cause.into() })) }
+    }
+
+    pub(crate) fn os(action: &'static str, cause: impl Into<io::Error>) -> Self {
+        Self::new(ErrorKind::Os, cause.into()).during(action)
+    }
+
+    /// Says what was being done, unless that is known already. `action` follows "cannot".
+    pub(crate) fn during(mut self, action: impl Into<Cow<'static, str>>) -> Self {
+        if let Some(detail) = &mut self.detail {
+            detail.action.get_or_insert(action.into());
+        }
+        self
+    }
+
+    /// The cause, for a program to act on.
+    #[inline]
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// Whether this is [`ErrorKind::WouldBlock`].
+    #[inline]
+    pub fn would_block(&self) -> bool {
+        self.kind == ErrorKind::WouldBlock
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(detail) = &self.detail else { return LinkError::WouldBlock.fmt(f) };
+        if let Some(action) = &detail.action {
+            write!(f, "cannot {action}: ")?;
+        }
+        write!(f, "{}", detail.cause)?;
+        if let Some(deeper) = detail.cause.source() {
+            write!(f, " ({deeper})")?;
+        }
+        self.kind.advice().map_or(Ok(()), |advice| write!(f, "; {advice}"))
+    }
+}
+
+/// Shows the message, since this is what `main` and `unwrap` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.detail.as_ref().map(|detail| &*detail.cause as _)
+    }
+}
+
+impl ErrorKind {
+    /// For the kinds whose causes do not bring their own.
+    fn advice(self) -> Option<&'static str> {
+        Some(match self {
+            Self::TooLarge => "split it, or raise the largest message at both ends",
+            Self::Unread => "receive until the end of the peer's messages before closing",
+            Self::Disconnected => "the peer's own error may say why",
+            Self::PeerTimeout => "check the peer's host and the link, or raise the peer timeout",
+            Self::Access => "check that the grant was made on this channel and is not revoked",
+            _ => return None,
+        })
+    }
+
+    fn of_link(error: LinkError) -> Self {
+        const NOT_CONNECTED: i32 = Errno::NOTCONN.raw_os_error();
+        match error {
+            LinkError::WouldBlock => Self::WouldBlock,
+            LinkError::TooLarge { .. } => Self::TooLarge,
+            LinkError::Reserved => Self::Reserved,
+            LinkError::Shutdown => Self::Shutdown,
+            LinkError::Unread => Self::Unread,
+            LinkError::Refused(_) => Self::Refused,
+            LinkError::Disconnected
+            | LinkError::Device(Status::Flushed)
+            | LinkError::Provider(Fault::Doorbell(NOT_CONNECTED) | Fault::Post(NOT_CONNECTED)) => {
+                Self::Disconnected
+            }
+            LinkError::PeerTimeout | LinkError::Device(Status::RetriesExhausted) => {
+                Self::PeerTimeout
+            }
+            LinkError::Protocol(_) | LinkError::Device(Status::ReceiverNotReady) => Self::Protocol,
+            LinkError::Device(Status::RemoteAccess | Status::LocalAccess) => Self::Access,
+            LinkError::Stopped => Self::Aborted,
+            _ => Self::Device,
+        }
+    }
+}
+
+impl From<LinkError> for Error {
+    fn from(error: LinkError) -> Self {
+        match ErrorKind::of_link(error) {
+            ErrorKind::WouldBlock => Self::WOULD_BLOCK,
+            // A flush or a dead doorbell is only how a disconnection first shows.
+            ErrorKind::Disconnected => Self::new(ErrorKind::Disconnected, LinkError::Disconnected),
+            kind => Self::new(kind, error),
+        }
+    }
+}
+
+impl From<SetupError> for Error {
+    fn from(error: SetupError) -> Self {
+        let kind = match error {
+            SetupError::Link(error) => return error.into(),
+            SetupError::NoImmediates => ErrorKind::Unsupported,
+            SetupError::Stranger | SetupError::MalformedHello => ErrorKind::Stranger,
+            SetupError::NoCommonVersion { .. } => ErrorKind::NoCommonVersion,
+            SetupError::NoCommonMode { .. }
+            | SetupError::WrongService { .. }
+            | SetupError::ValueSize { .. } => ErrorKind::Mismatch,
+            _ => ErrorKind::InvalidConfig,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<VerbsError> for Error {
+    fn from(error: VerbsError) -> Self {
+        let kind = match error {
+            VerbsError::Library(_) => ErrorKind::MissingLibrary,
+            VerbsError::NoDevice
+            | VerbsError::UnknownDevice { .. }
+            | VerbsError::NoDeviceForAddress { .. }
+            | VerbsError::NoRoute { .. } => ErrorKind::NoDevice,
+            VerbsError::DeviceLimit { .. }
+            | VerbsError::Unsupported { .. }
+            | VerbsError::NeedsCm { .. } => ErrorKind::Unsupported,
+            VerbsError::LockedMemory { .. } => ErrorKind::LockedMemory,
+            VerbsError::Forked => ErrorKind::Forked,
+            VerbsError::InvalidOption(_) => ErrorKind::InvalidConfig,
+            VerbsError::NobodyListening { .. } | VerbsError::Rejected { .. } => {
+                ErrorKind::ConnectionRefused
+            }
+            VerbsError::Unreachable { .. } => ErrorKind::Unreachable,
+            VerbsError::Abandoned { .. } | VerbsError::ConnectionManager { .. } => {
+                ErrorKind::Disconnected
+            }
+            VerbsError::Stranger { .. } => ErrorKind::Stranger,
+            VerbsError::Incompatible { .. } => ErrorKind::Mismatch,
+            _ => ErrorKind::Os,
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<immring_sim::Error> for Error {
+    fn from(error: immring_sim::Error) -> Self {
+        Self::new(ErrorKind::Unsupported, error)
+    }
+}
+
+/// The original stays inside, for [`io::Error::downcast`].
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        use io::ErrorKind as Io;
+        let kind = match error.kind {
+            ErrorKind::WouldBlock => return Io::WouldBlock.into(),
+            ErrorKind::TimedOut => Io::TimedOut,
+            ErrorKind::InvalidConfig | ErrorKind::TooLarge | ErrorKind::Refused => Io::InvalidInput,
+            ErrorKind::MissingLibrary | ErrorKind::NoDevice => Io::NotFound,
+            ErrorKind::Unsupported | ErrorKind::Forked => Io::Unsupported,
+            ErrorKind::LockedMemory => Io::OutOfMemory,
+            ErrorKind::ConnectionRefused => Io::ConnectionRefused,
+            ErrorKind::Unreachable => Io::HostUnreachable,
+            ErrorKind::Stranger
+            | ErrorKind::NoCommonVersion
+            | ErrorKind::Mismatch
+            | ErrorKind::Protocol => Io::InvalidData,
+            ErrorKind::Reserved | ErrorKind::Unread => Io::ResourceBusy,
+            ErrorKind::Shutdown => Io::BrokenPipe,
+            ErrorKind::Pinned => Io::Deadlock,
+            ErrorKind::Disconnected => Io::ConnectionReset,
+            // Not `TimedOut`, which callers take as a reason to try again.
+            ErrorKind::PeerTimeout | ErrorKind::Aborted => Io::ConnectionAborted,
+            ErrorKind::Access => Io::PermissionDenied,
+            ErrorKind::Device | ErrorKind::Os => Io::Other,
+        };
+        Self::new(kind, error)
+    }
+}
