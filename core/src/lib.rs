@@ -8,6 +8,7 @@
 //! - [`Link`] sends and receives messages, in memory that the caller sizes with [`Params`].
 //! - [`latest`] turns a link into a latest-value channel.
 //! - [`transfer`] adds bulk READs, WRITEs and atomics.
+//! - [`handover`] moves a live link from a host to firmware.
 //!
 //! ```
 //! use immring_core::provider::{CompletionQueue, QueuePair};
@@ -29,6 +30,7 @@
 
 mod error;
 mod flow;
+pub mod handover;
 pub mod latest;
 pub mod layout;
 mod link;

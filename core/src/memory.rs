@@ -55,6 +55,15 @@ impl Areas {
         }
     }
 
+    /// The caller has checked that the memory holds every area.
+    pub(crate) fn from_parts(memory: Memory, offsets: Offsets) -> Self {
+        Self { memory, offsets }
+    }
+
+    pub(crate) fn parts(&self) -> (Memory, Offsets) {
+        (self.memory, self.offsets)
+    }
+
     /// Clears every area, so that no old content can be mistaken for a marker or be read as a
     /// message that the peer announced without writing.
     ///

@@ -124,20 +124,22 @@ impl Terms {
                 Ok(Mode::Marker)
             }
         };
-        let ring_size = params.ring_size.min(theirs.ring_size.get());
         Ok(Self {
             peer_ring: theirs.ring(),
             peer_markers_offset: theirs.markers_offset.get(),
             peer_receives: theirs.receives.get(),
-            ring_size,
-            freed_shift: immediate::freed_shift(ring_size),
             max_message: params.max_message.min(their_max),
-            byte_threshold: ring_size / 4,
             outgoing: towards(theirs)?,
             incoming: towards(ours)?,
             atomics: common.contains(Offer::ATOMICS),
-            ..self
+            ..self.with_ring(params.ring_size.min(theirs.ring_size.get()))
         })
+    }
+
+    /// Sets the ring size, and what follows from it.
+    pub(crate) fn with_ring(self, ring_size: u32) -> Self {
+        let freed_shift = immediate::freed_shift(ring_size);
+        Self { ring_size, freed_shift, byte_threshold: ring_size / 4, ..self }
     }
 
     /// The length of the marker array: as many as the ring can hold records.

@@ -5,7 +5,7 @@ use core::slice;
 use super::engine::{Endpoint, Engine};
 use crate::error::{Error, Violation};
 use crate::flow::Phase;
-use crate::provider::{CompletionQueue, Event, Imm, QueuePair, Ticket};
+use crate::provider::{CompletionQueue, Event, Imm, QueuePair, Status, Ticket};
 use crate::terms::Mode;
 use crate::transfer::Bulk;
 use crate::wire::control::{self, Ending};
@@ -62,6 +62,10 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     fn retire(&mut self, ticket: Ticket) {
         // SAFETY: the ticket was polled for this queue pair, and is passed on once.
         let finished = unsafe { self.qp.retire(ticket) };
+        // Only queues that were handed over with false counters can report too many.
+        if finished > self.end.unfinished() {
+            return self.end.fail(Error::Device(Status::Malformed));
+        }
         let probe_answered = self.end.state.queue.retire(finished);
         if probe_answered || self.end.terms.acknowledged {
             self.end.answers += 1;

@@ -10,14 +10,14 @@ use crate::transfer::Bulk;
 
 /// All of a link that needs no provider: enough to commit a slot and to release a message.
 #[derive(Debug)]
-pub(super) struct Endpoint {
-    pub(super) state: State,
-    pub(super) terms: Terms,
-    pub(super) areas: Areas,
-    pub(super) queue_id: u32,
-    pub(super) stats: Stats,
+pub(crate) struct Endpoint {
+    pub(crate) state: State,
+    pub(crate) terms: Terms,
+    pub(crate) areas: Areas,
+    pub(crate) queue_id: u32,
+    pub(crate) stats: Stats,
     /// How many completions of requests have shown that the peer's device is there.
-    pub(super) answers: u64,
+    pub(crate) answers: u64,
 }
 
 #[derive(Debug)]

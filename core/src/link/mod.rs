@@ -3,6 +3,7 @@
 mod bulk;
 mod complete;
 mod engine;
+mod handover;
 mod message;
 mod polled;
 mod post;
@@ -14,7 +15,8 @@ mod slot;
 use core::cell::UnsafeCell;
 use core::ptr::NonNull;
 
-use self::engine::{Endpoint, Engine};
+pub(crate) use self::engine::Endpoint;
+use self::engine::Engine;
 pub use self::message::Message;
 pub use self::setup::{Role, Setup};
 pub use self::slot::Slot;

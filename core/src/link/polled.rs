@@ -21,7 +21,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
                 & (terms.ring_size - 1);
             // SAFETY: this is the header of a committed record, in private memory.
             let len = u32::from_be(unsafe { areas.mirror(offset).cast::<u32>().read() });
-            outbox.unannounced -= Mode::Marker.record_size(len);
+            outbox.unannounced = outbox.unannounced.saturating_sub(Mode::Marker.record_size(len));
             count += 1;
         }
         let source = areas.markers_offset() + first;

@@ -143,7 +143,7 @@ impl Endpoint {
     }
 
     #[inline(never)]
-    fn with_marks(&mut self, update: impl FnOnce(&mut Inbox, &mut [u8])) {
+    pub(super) fn with_marks(&mut self, update: impl FnOnce(&mut Inbox, &mut [u8])) {
         let len = self.terms.ring_size / record::UNIT / u8::BITS;
         // SAFETY: the area is at least this long, and nothing else refers to it.
         update(&mut self.state.inbox, unsafe {
