@@ -6,6 +6,7 @@ use core::ptr::{self, NonNull};
 
 use immring_core::layout::mlx5::{BLOCK_BYTES, MAX_SEGMENTS, SEGMENT_BYTES};
 use immring_core::provider::Capabilities;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::send_ring::{blocks, inline_segments};
 
@@ -23,7 +24,7 @@ pub(crate) const MAX_INLINE: u32 = ((MAX_SEGMENTS - 2) * SEGMENT_BYTES - 4) as u
 /// Where a reliable-connection queue pair lives, and how far it has got.
 ///
 /// Addresses are those of the CPU that will attach. The counters of a fresh queue pair are zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(C)]
 pub struct QueuePairDescription {
@@ -65,7 +66,7 @@ pub struct QueuePairDescription {
 /// Where a completion queue lives, and how far it has got.
 ///
 /// Addresses are those of the CPU that will attach. The counters of a fresh queue are zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(C)]
 pub struct CompletionQueueDescription {

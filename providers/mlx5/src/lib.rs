@@ -5,6 +5,8 @@
 //! from a plain description, and reaches the device through a [`Platform`]. With the feature
 //! `std`, `Mlx5` creates the queues through libibverbs and libmlx5.
 //!
+//! Firmware calls [`attach`] with the description of a link that its host has handed over.
+//!
 //! This crate has run on a model of the device under NVIDIA's libmlx5, never on hardware.
 
 #![no_std]
@@ -16,6 +18,7 @@ mod completion_queue;
 mod description;
 #[cfg(feature = "std")]
 mod driver;
+mod handover;
 mod platform;
 mod queue_pair;
 mod record;
@@ -25,6 +28,7 @@ pub use completion_queue::Mlx5CompletionQueue;
 pub use description::{CompletionQueueDescription, DescriptionError, Field, QueuePairDescription};
 #[cfg(feature = "std")]
 pub use driver::{HostedCq, HostedQp, Mlx5};
+pub use handover::{Mlx5Link, Queues, attach};
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64"))]
 pub use platform::Native;
 pub use platform::Platform;

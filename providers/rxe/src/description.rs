@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 use immring_core::layout::rxe::{Cqe, RecvWqe, RingHeader, Segment, SendWqe};
+use immring_core::provider::{Capabilities, Limits};
 
 /// Where a ring is mapped, and the geometry that its header states.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,6 +96,12 @@ impl Ring {
 }
 
 impl QueuePairDescription {
+    pub(crate) fn limits(&self) -> Limits {
+        let abilities =
+            Capabilities::IMMEDIATE | Capabilities::ATOMICS | Capabilities::ACKNOWLEDGED;
+        Limits::new(self.send_depth, self.recv_depth, self.max_inline, abilities)
+    }
+
     pub(crate) fn check(&self) -> Result<(), BadDescription> {
         let payload = u64::from(self.max_inline).max(size_of::<Segment>() as u64);
         self.send.check(size_of::<SendWqe>() as u64 + payload, self.send_depth)?;

@@ -15,6 +15,7 @@ mod completion_queue;
 mod description;
 #[cfg(feature = "std")]
 mod driver;
+mod handover;
 mod queue_pair;
 mod ring;
 
@@ -22,4 +23,5 @@ pub use completion_queue::{Alarm, CompletionQueue};
 pub use description::{BadDescription, CompletionQueueDescription, QueuePairDescription, Ring};
 #[cfg(feature = "std")]
 pub use driver::{MappedCq, MappedQp, Rxe};
+pub use handover::{Queues, attach};
 pub use queue_pair::{Doorbell, QueuePair};

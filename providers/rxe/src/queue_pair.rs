@@ -4,7 +4,7 @@ use immring_core::layout::rxe::{
     AtomicOperands, RdmaOperands, RecvWqe, Segment, SendWqe, Transfer, flag, opcode,
 };
 use immring_core::provider::{
-    self, Atomic, Capabilities, Fault, Flags, Imm, Limits, Local, Remote, Source, Ticket,
+    self, Atomic, Fault, Flags, Imm, Limits, Local, Remote, Source, Ticket,
 };
 use zerocopy::{FromZeros, transmute};
 
@@ -48,8 +48,6 @@ impl<D> QueuePair<D> {
         from.check()?;
         // SAFETY: checked above, and kept mapped by the caller.
         let (send, recv) = unsafe { (LiveRing::new(from.send), LiveRing::new(from.recv)) };
-        let abilities =
-            Capabilities::IMMEDIATE | Capabilities::ATOMICS | Capabilities::ACKNOWLEDGED;
         Ok(Self {
             send,
             recv,
@@ -58,7 +56,7 @@ impl<D> QueuePair<D> {
             finished: from.finished,
             receives: from.receives,
             id: from.id,
-            limits: Limits::new(from.send_depth, from.recv_depth, from.max_inline, abilities),
+            limits: from.limits(),
             stopped: false,
             doorbell,
         })
