@@ -27,7 +27,8 @@ use crate::{Context, DeviceQp, Error, Generation, Result};
 /// the same throughout. Timeouts are the caller's. An error is final.
 ///
 /// Dropping rejects a request or ends a connection. Stop the queue pair first: a disconnection
-/// does not stop a RoCE or InfiniBand device, and iWARP waits for a connection in progress.
+/// does not stop a RoCE or InfiniBand device. On siw, dropping either waits up to 10 seconds if the
+/// listener has yet to answer.
 ///
 /// ```no_run
 /// use immring_verbs::{Connection, Driver, Options, Plain, ProtectionDomain, QueueSizes};

@@ -120,13 +120,12 @@ impl Id {
     }
 
     /// The attributes, and their mask, that move a queue pair to `state` on this path.
-    pub(super) fn attributes(&self, state: sys::ibv_qp_state) -> Result<(ibv_qp_attr, u32)> {
+    pub(super) fn attributes(&self, state: sys::ibv_qp_state) -> io::Result<(ibv_qp_attr, u32)> {
         let (mut attr, mut mask) = (ibv_qp_attr { qp_state: state, ..Default::default() }, 0);
         let query = self.channel.cm.rdma_init_qp_attr;
         // SAFETY: the identifier is live, and both results are writable.
         let code = unsafe { query(self.id.as_ptr(), &mut attr, &mut mask) };
-        os::check("ask rdma_cm for a queue pair's attributes", code)?;
-        Ok((attr, mask as u32))
+        os::status(code).map(|()| (attr, mask as u32))
     }
 
     pub(super) fn connect(&mut self, offer: Offer) -> io::Result<()> {

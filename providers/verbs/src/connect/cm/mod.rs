@@ -23,26 +23,29 @@ const INVALID_SERVICE_ID: i32 = 8;
 const CONSUMER_REJECT: i32 = 28;
 
 #[derive(Debug)]
-pub(super) struct Listener(Id);
+pub(super) struct Listener {
+    id: Id,
+    /// Kept open, or each request could cost a reopening.
+    _device: Option<Arc<Context>>,
+}
 
 impl Listener {
     pub(super) fn bind(at: SocketAddr, options: &Options) -> Result<(Self, SocketAddr)> {
         let at = canonical(at);
         let mut id = Id::new()?;
-        if let Some(name) = &options.device {
-            Context::open(name)?;
-        }
+        let mut device = options.device.as_deref().map(Context::open).transpose()?;
         address::check_listenable(at.ip(), options)?;
         id.bind(at).map_err(|source| match source.raw_os_error() {
             Some(libc::ENODEV | libc::EADDRNOTAVAIL) => address::no_device(at.ip(), options),
             _ => Error::os("bind the listener's address", source),
         })?;
-        if let Some(device) = id.device_name() {
-            address::check_device(&device, at.ip(), options)?;
+        if let Some(name) = id.device_name() {
+            address::check_device(&name, at.ip(), options)?;
+            device = Some(Context::open(&name)?);
         }
         id.listen(BACKLOG).map_err(|source| Error::os("listen", source))?;
         let bound = id.local_addr().unwrap_or(at);
-        Ok((Self(id), bound))
+        Ok((Self { id, _device: device }, bound))
     }
 
     pub(super) fn device_name(&self) -> Option<String> {
@@ -50,7 +53,7 @@ impl Listener {
     }
 
     pub(super) fn poll(&mut self, options: &Options) -> Result<Option<Endpoint>> {
-        while let Some(event) = self.0.next_event()? {
+        while let Some(event) = self.id.next_event()? {
             if event.kind == sys::RDMA_CM_EVENT_DEVICE_REMOVAL {
                 return Err(Error::os("listen", io::Error::from_raw_os_error(libc::ENODEV)));
             }
@@ -76,7 +79,7 @@ impl Listener {
 
 impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.id.as_fd()
     }
 }
 
@@ -154,9 +157,18 @@ impl Endpoint {
         }
     }
 
-    /// Explains a step's failure by the event that caused it, if the peer has given up meanwhile.
-    fn blame(&mut self, error: Error) -> Error {
-        self.next_event().ok().flatten().map_or(error, |event| self.failure(&event))
+    /// Once the peer has given up, the kernel refuses each step, before any event says why.
+    fn step_failed(&self, action: &'static str, source: io::Error) -> Error {
+        match source.raw_os_error() {
+            Some(libc::EINVAL | libc::ECONNRESET | libc::EPIPE) => {
+                Error::Abandoned { peer: self.peer }
+            }
+            _ => Error::os(action, source),
+        }
+    }
+
+    fn attributes(&self, state: sys::ibv_qp_state) -> Result<(sys::ibv_qp_attr, u32)> {
+        self.id.attributes(state).map_err(|source| self.step_failed("ask for the path", source))
     }
 
     fn limit_reads(&mut self, depth: u8) -> Result<()> {
@@ -169,18 +181,18 @@ impl Endpoint {
     }
 
     fn initialise(&self, context: &Context, qp: &mut dyn DeviceQp) -> Result<()> {
-        let (mut attr, mask) = self.id.attributes(sys::IBV_QPS_INIT)?;
+        let (mut attr, mask) = self.attributes(sys::IBV_QPS_INIT)?;
         attr.qp_access_flags = remote_access(context.device());
         qp.modify(&attr, mask)
     }
 
     /// Moves an InfiniBand or RoCE queue pair to RTS. Each end's own options govern its requests.
     fn activate(&self, qp: &mut dyn DeviceQp) -> Result<()> {
-        let (mut attr, mask) = self.id.attributes(sys::IBV_QPS_RTR)?;
+        let (mut attr, mask) = self.attributes(sys::IBV_QPS_RTR)?;
         attr.max_dest_rd_atomic = self.read_depth;
         attr.min_rnr_timer = RNR_TIMER;
         qp.modify(&attr, mask)?;
-        let (mut attr, mask) = self.id.attributes(sys::IBV_QPS_RTS)?;
+        let (mut attr, mask) = self.attributes(sys::IBV_QPS_RTS)?;
         attr.max_rd_atomic = self.read_depth;
         self.options.set_retries(&mut attr);
         qp.modify(&attr, mask)
@@ -192,17 +204,14 @@ impl Endpoint {
             self.activate(qp)?;
         }
         self.role = Role::Accepted;
-        self.id.accept(offer).map_err(|source| match source.raw_os_error() {
-            Some(libc::ECONNRESET | libc::EPIPE) => Error::Abandoned { peer: self.peer },
-            _ => Error::os("accept the connection", source),
-        })
+        self.id.accept(offer).map_err(|source| self.step_failed("accept the connection", source))
     }
 
     fn confirm(&mut self, context: &Context, qp: &mut dyn DeviceQp) -> Result<()> {
         // Only now has the connection manager settled the partition.
         self.initialise(context, qp)?;
         self.activate(qp)?;
-        self.id.establish().map_err(|source| Error::os("confirm the connection", source))
+        self.id.establish().map_err(|source| self.step_failed("confirm the connection", source))
     }
 }
 
@@ -230,7 +239,7 @@ impl Handshake for Endpoint {
         if context.device().kind == DriverKind::Siw {
             return Ok(());
         }
-        self.initialise(context, qp).map_err(|error| self.blame(error))
+        self.initialise(context, qp)
     }
 
     fn start(&mut self, context: &Context, qp: &mut dyn DeviceQp) -> Result<()> {
@@ -244,7 +253,7 @@ impl Handshake for Endpoint {
             Role::Dialling => {
                 self.id.connect(offer).map_err(|e| dial_error("connect", self.peer, e))
             }
-            _ => self.accept(context, qp, offer).map_err(|error| self.blame(error)),
+            _ => self.accept(context, qp, offer),
         }
     }
 
@@ -254,7 +263,7 @@ impl Handshake for Endpoint {
             sys::RDMA_CM_EVENT_ESTABLISHED => {}
             sys::RDMA_CM_EVENT_CONNECT_RESPONSE => {
                 self.limit_reads(event.read_depth)?;
-                self.confirm(context, qp).map_err(|error| self.blame(error))?;
+                self.confirm(context, qp)?;
             }
             _ => return Err(self.failure(&event)),
         }

@@ -23,31 +23,34 @@ use super::{BACKLOG, Handshake, Options, candidate_devices, dial_error};
 use crate::{Context, DeviceQp, Error, Result, Transport};
 
 #[derive(Debug)]
-pub(super) struct Listener(TcpListener);
+pub(super) struct Listener {
+    socket: TcpListener,
+    /// Kept open, or each request could cost a reopening.
+    _devices: Candidates,
+}
 
 impl Listener {
     pub(super) fn bind(at: SocketAddr, options: &Options) -> Result<(Self, SocketAddr)> {
         // Fail now if every request would.
-        if at.ip().is_unspecified() {
-            Candidates::find(options)?;
-        } else {
-            Candidates::find(options)?.choose(at.ip(), options)?;
+        let devices = Candidates::find(options)?;
+        if !at.ip().is_unspecified() {
+            devices.choose(at.ip(), options)?;
         }
         let listen = || {
             let socket = new_socket(at)?;
             socket.set_reuse_address(true)?;
             socket.bind(&at.into())?;
             socket.listen(BACKLOG)?;
-            let listener = TcpListener::from(socket);
-            let bound = listener.local_addr()?;
-            Ok((Self(listener), bound))
+            let socket = TcpListener::from(socket);
+            let bound = socket.local_addr()?;
+            Ok((Self { socket, _devices: devices }, bound))
         };
         listen().map_err(|source| Error::os("listen", source))
     }
 
     pub(super) fn poll(&mut self, options: &Options) -> Result<Option<Endpoint>> {
         let accepted = loop {
-            match self.0.accept() {
+            match self.socket.accept() {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 accepted => break accepted,
@@ -62,7 +65,7 @@ impl Listener {
 
 impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.socket.as_fd()
     }
 }
 
@@ -73,6 +76,7 @@ fn new_socket(address: SocketAddr) -> io::Result<Socket> {
 }
 
 /// The devices that the options allow.
+#[derive(Debug)]
 struct Candidates {
     usable: Vec<Arc<Context>>,
     iwarp: Vec<Arc<Context>>,
@@ -89,7 +93,7 @@ impl Candidates {
         }
     }
 
-    fn choose(mut self, source: IpAddr, options: &Options) -> Result<(Arc<Context>, Route)> {
+    fn choose(&self, source: IpAddr, options: &Options) -> Result<(Arc<Context>, Route)> {
         let source = source.to_canonical();
         let devices = self.usable.iter().map(|it| Ok((it.device().name.as_str(), it.ports()?)));
         let chosen = route::choose(&devices.collect::<Result<Vec<_>>>()?, source, options);
@@ -103,7 +107,7 @@ impl Candidates {
                 }
             }
         }
-        chosen.map(|(index, route)| (self.usable.swap_remove(index), route))
+        chosen.map(|(index, route)| (self.usable[index].clone(), route))
     }
 }
 
