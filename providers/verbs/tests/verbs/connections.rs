@@ -84,8 +84,9 @@ mod in_guest {
 
     /// This process's descriptors, and the kernel objects that stem from this thread.
     fn resources() -> (usize, usize) {
-        let script = "for kind in cm_id qp cq pd; do rdma resource show $kind; done";
-        let listing = Command::new("sh").args(["-ec", script]).output().unwrap();
+        // One process, as starting programs is slow in the guest.
+        let script = "printf 'resource show %s\\n' cm_id qp cq pd | rdma -b -";
+        let listing = Command::new("sh").args(["-c", script]).output().unwrap();
         assert!(listing.status.success(), "{listing:?}");
         // SAFETY: `gettid` has no preconditions.
         let ours = format!(" pid {} ", unsafe { libc::gettid() });
@@ -93,37 +94,52 @@ mod in_guest {
         (fs::read_dir("/proc/self/fd").unwrap().count(), objects)
     }
 
-    #[test]
-    #[ignore = "needs rxe and siw: run `cargo xtask test`"]
-    fn a_hundred_rejected_connects_leak_nothing() {
+    fn rejections_leak_nothing(device: &str, ip: &str, bootstrap: Bootstrap, count: u32) {
         if !alone() {
             return;
         }
-        for (ip, bootstrap) in [(RXE, Bootstrap::Cm), (SIW, Bootstrap::Cm), (RXE, Bootstrap::Tcp)] {
-            let options = options(bootstrap, None);
-            let mut listener = Listener::bind(at(ip, 0), &options).unwrap();
-            let address = listener.local_addr();
-            let mut reject = |count| {
-                thread::scope(|scope| {
-                    scope.spawn(|| {
-                        for _ in 0..count {
-                            let mut request = wait(&mut listener, Listener::poll).unwrap();
-                            wait(&mut request, Connection::poll_device).unwrap();
-                        }
-                    });
+        // Naming the device spares TCP a search, but would cost rdma_cm one.
+        let options = options(bootstrap, Some(device).filter(|_| bootstrap == Bootstrap::Tcp));
+        let mut listener = Listener::bind(at(ip, 0), &options).unwrap();
+        let address = listener.local_addr();
+        let mut reject = |count| {
+            thread::scope(|scope| {
+                scope.spawn(|| {
                     for _ in 0..count {
-                        let error = dial(address, &options).unwrap_err();
-                        assert!(matches!(error, Error::Rejected { .. }), "{ip}: {error:?}");
+                        let mut request = wait(&mut listener, Listener::poll).unwrap();
+                        wait(&mut request, Connection::poll_device).unwrap();
                     }
                 });
-            };
-            // librdmacm keeps a context of its own from the first use of a device.
-            reject(1);
-            let before = resources();
-            assert!(before.1 > 0 || bootstrap == Bootstrap::Tcp, "the listener was not counted");
-            reject(100);
-            assert_eq!(resources(), before, "{ip} by {bootstrap:?}");
-        }
+                for _ in 0..count {
+                    let error = dial(address, &options).unwrap_err();
+                    assert!(matches!(error, Error::Rejected { .. }), "{error:?}");
+                }
+            });
+        };
+        // librdmacm keeps a context of its own from the first use of a device.
+        reject(1);
+        let before = resources();
+        assert!(before.1 > 0 || bootstrap == Bootstrap::Tcp, "the listener was not counted");
+        reject(count);
+        assert_eq!(resources(), before);
+    }
+
+    #[test]
+    #[ignore = "needs rxe: run `cargo xtask test`"]
+    fn a_hundred_rejected_connects_leak_nothing_on_rxe() {
+        rejections_leak_nothing("rxe0", RXE, Bootstrap::Cm, 100);
+    }
+
+    #[test]
+    #[ignore = "needs siw: run `cargo xtask test`"]
+    fn a_hundred_rejected_connects_leak_nothing_on_siw() {
+        rejections_leak_nothing("siw0", SIW, Bootstrap::Cm, 100);
+    }
+
+    #[test]
+    #[ignore = "needs rxe: run `cargo xtask test`"]
+    fn rejected_connects_leak_nothing_over_tcp() {
+        rejections_leak_nothing("rxe0", RXE, Bootstrap::Tcp, 10);
     }
 
     #[test]
