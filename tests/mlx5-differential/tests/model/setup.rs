@@ -85,7 +85,7 @@ fn exhaust_thread_domains(context: &Arc<Context>) {
 
 #[test]
 fn each_queue_pair_has_a_register_until_they_run_out() {
-    Options::new().run_test(|model| {
+    Options::new().uar_pages(8).run_test(|model| {
         let context = Context::open(DEVICE).unwrap();
         let create = || [(); 4].map(|()| Loopback::<Mlx5>::on(&context));
         let registers = |ends: &mut [Loopback<Mlx5>]| -> HashSet<_> {
@@ -114,7 +114,7 @@ fn each_queue_pair_has_a_register_until_they_run_out() {
 
 #[test]
 fn a_device_with_no_thread_domain_gets_plain_doorbells() {
-    Options::new().stepped().run_test(|model| {
+    Options::new().uar_pages(8).stepped().run_test(|model| {
         let context = Context::open(DEVICE).unwrap();
         // This leaves libmlx5 a register of its own to give out.
         drop(Loopback::<Plain>::on(&context));
