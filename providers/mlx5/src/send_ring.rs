@@ -20,6 +20,9 @@ pub(crate) type Block = [u64; 8];
 
 /// The longest inline payload with which a WRITE fits one block.
 const SHORT_INLINE: usize = BLOCK_BYTES - 2 * SEGMENT_BYTES - 4;
+/// RISC-V assembles an unaligned word from bytes, which would add some 300 bytes to every
+/// caller. There, all inline payload goes through `memcpy`.
+const UNALIGNED_LOADS: bool = !cfg!(any(target_arch = "riscv32", target_arch = "riscv64"));
 /// Where in an entry its length in segments is.
 const SEGMENTS_OFFSET: usize = offset_of!(Control, segments) + 3;
 
@@ -128,7 +131,7 @@ impl SendRing {
         const { assert!(N <= 1) };
         let len = payload.len();
         let entry = self.begin(operation, head, 1 + N + inline_segments(len));
-        if !(8..=SHORT_INLINE).contains(&len) {
+        if !UNALIGNED_LOADS || !(8..=SHORT_INLINE).contains(&len) {
             // SAFETY: the caller's promise.
             return unsafe { self.finish_inline(1 + N, payload) };
         }

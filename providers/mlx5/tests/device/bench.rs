@@ -4,6 +4,7 @@ use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::cell::RefCell;
 use std::ptr::{self, NonNull};
 use std::rc::Rc;
+use std::sync::LazyLock;
 
 use immring_core::provider::{Fault, Flags, Local, QueuePair, Remote, Source};
 use immring_mlx5::{
@@ -154,7 +155,7 @@ impl Bench {
     /// `len` bytes of the send ring from the block that `counter` names, across the ring's end.
     pub(crate) fn entry(&self, counter: u16, len: usize) -> Vec<u8> {
         let ring = self.memory.read(SEND_RING, 64 * 64);
-        ring.into_iter().cycle().skip(usize::from(counter % 64) * 64).take(len).collect()
+        ring.repeat(2)[usize::from(counter % 64) * 64..][..len].to_vec()
     }
 
     fn step(&self, step: Step) {
@@ -189,13 +190,14 @@ unsafe impl Platform for Bench {
 /// Posts an inline WRITE of `len` bytes, and returns the blocks that it should take.
 pub(crate) fn write_inline(qp: &mut impl QueuePair, len: usize) -> u16 {
     // SAFETY: no device executes it.
-    unsafe { qp.write(Source::Inline(&payload(len)), REMOTE, None, Flags::empty()) };
+    unsafe { qp.write(Source::Inline(payload(len)), REMOTE, None, Flags::empty()) };
     (36 + len).div_ceil(64) as u16
 }
 
 /// Bytes that are never zero, and differ from their neighbours.
-pub(crate) fn payload(len: usize) -> Vec<u8> {
-    (0..len).map(|index| (index % 251 + 1) as u8).collect()
+pub(crate) fn payload(len: usize) -> &'static [u8] {
+    static BYTES: LazyLock<Vec<u8>> = LazyLock::new(|| (1..=251).cycle().take(1024).collect());
+    &BYTES[..len]
 }
 
 pub(crate) fn hex(text: &str) -> Vec<u8> {

@@ -32,16 +32,16 @@ fn each_opcode_has_its_literal_bytes() {
             qp.send(registered, Flags::SIGNALLED)
         });
         assert_posts(
-            &["0012340a abcdef02 00000080 00000000", "80000009 696d6d72696e6721 3f000000"],
-            |qp| qp.send(Source::Inline(b"immring!?"), Flags::FENCE),
+            &["0012340a abcdef02 00000080 00000000", "8000000c 696d6d72696e6721 31323334"],
+            |qp| qp.send(Source::Inline(b"immring!1234"), Flags::FENCE),
         );
         assert_posts(
             &["00123408 abcdef03 00000000 00000000", REMOTE_SEGMENT, DATA_SEGMENT],
             |qp| qp.write(registered, REMOTE, None, none),
         );
-        let inline = "80000008 696d6d72696e6721 00000000";
+        let inline = "8000000c 696d6d72696e6721 31323334";
         assert_posts(&["00123409 abcdef03 00000088 c1c2c3c4", REMOTE_SEGMENT, inline], |qp| {
-            qp.write(Source::Inline(b"immring!"), REMOTE, imm, Flags::all())
+            qp.write(Source::Inline(b"immring!1234"), REMOTE, imm, Flags::all())
         });
         assert_posts(
             &["00123410 abcdef03 00000008 00000000", REMOTE_SEGMENT, DATA_SEGMENT],
@@ -86,7 +86,7 @@ fn inline_payload_of_every_length_crosses_the_end_of_the_ring() {
         let mut qp = bench.qp_at(counter);
         if head == 16 {
             // SAFETY: no device executes it.
-            unsafe { qp.send(Source::Inline(&payload(len)), Flags::empty()) };
+            unsafe { qp.send(Source::Inline(payload(len)), Flags::empty()) };
         } else {
             write_inline(&mut qp, len);
         }
@@ -94,8 +94,8 @@ fn inline_payload_of_every_length_crosses_the_end_of_the_ring() {
         let (entry, end) = (bench.entry(counter, 4096), (head + 4 + len).next_multiple_of(16));
         assert_eq!(usize::from(entry[7]) * 16, end, "{len} bytes");
         assert_eq!(entry[head..][..4], (0x8000_0000 | len as u32).to_be_bytes());
-        assert_eq!(entry[head + 4..][..len], payload(len));
-        assert!(entry[end..].iter().all(|&byte| byte == 0xee), "{len} bytes overran");
+        assert_eq!(entry[head + 4..][..len], *payload(len));
+        assert!(entry[end..] == [0xee; 4096][end..], "{len} bytes overran");
         let posted = counter.wrapping_add(end.div_ceil(64) as u16);
         assert_eq!(qp.describe().send_posted, posted.into());
     }
