@@ -99,6 +99,10 @@ pub enum SetupError {
         "notify mode imm needs immediates, which this device lacks (iWARP has none): use auto or send"
     )]
     NoImmediates,
+    #[error(
+        "this device may place a marker ahead of its data, so polling is unsafe: use another notify mode"
+    )]
+    UnorderedWrites,
     #[error("the peer is not immring: its first message is not a HELLO")]
     Stranger,
     #[error("the peer's HELLO is cut short or has impossible sizes")]

@@ -67,6 +67,11 @@ impl<Q: QueuePair, C: CompletionQueue> Setup<Q, C> {
         if params.notify == Notify::Imm && !limits.capabilities.contains(Capabilities::IMMEDIATE) {
             return Err(SetupError::NoImmediates);
         }
+        let placement = limits.capabilities
+            & (Capabilities::UNORDERED_WRITES | Capabilities::IN_ORDER_PLACEMENT);
+        if params.notify == Notify::Poll && placement == Capabilities::UNORDERED_WRITES {
+            return Err(SetupError::UnorderedWrites);
+        }
         if params.receives > limits.recv_depth {
             return Err(SetupError::Receives { max: limits.recv_depth });
         }

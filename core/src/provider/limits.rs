@@ -47,5 +47,7 @@ bitflags! {
         const ACKNOWLEDGED = 4;
         /// The bytes of an incoming WRITE appear in ascending order, each stored once.
         const IN_ORDER_PLACEMENT = 8;
+        /// An incoming WRITE may be placed ahead of an earlier one, as under adaptive routing.
+        const UNORDERED_WRITES = 16;
     }
 }

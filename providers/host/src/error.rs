@@ -199,7 +199,7 @@ impl From<SetupError> for Error {
     fn from(error: SetupError) -> Self {
         let kind = match error {
             SetupError::Link(error) => return error.into(),
-            SetupError::NoImmediates => ErrorKind::Unsupported,
+            SetupError::NoImmediates | SetupError::UnorderedWrites => ErrorKind::Unsupported,
             SetupError::Stranger | SetupError::MalformedHello => ErrorKind::Stranger,
             SetupError::NoCommonVersion { .. } => ErrorKind::NoCommonVersion,
             SetupError::NoCommonMode { .. }

@@ -22,12 +22,13 @@ pub enum Transport {
 impl Transport {
     /// All that a queue pair of this kind may offer.
     pub(crate) const fn capabilities(self) -> Capabilities {
+        let placement = Capabilities::IN_ORDER_PLACEMENT.union(Capabilities::UNORDERED_WRITES);
         match self {
             Self::Roce => Capabilities::IMMEDIATE
                 .union(Capabilities::ATOMICS)
                 .union(Capabilities::ACKNOWLEDGED)
-                .union(Capabilities::IN_ORDER_PLACEMENT),
-            Self::Iwarp => Capabilities::IN_ORDER_PLACEMENT,
+                .union(placement),
+            Self::Iwarp => placement,
         }
     }
 }
@@ -96,6 +97,7 @@ impl Options {
     pub(crate) fn limits(&self) -> Limits {
         let mut capabilities = self.transport.capabilities();
         capabilities.set(Capabilities::IN_ORDER_PLACEMENT, self.in_order_placement);
+        capabilities.set(Capabilities::UNORDERED_WRITES, self.reorder_writes);
         Limits::new(self.send_depth, self.recv_depth, self.max_inline, capabilities)
     }
 }

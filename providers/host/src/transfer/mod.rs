@@ -67,7 +67,7 @@ impl Channel {
     /// Queues a transfer and then, if given, a message, without waiting in between.
     ///
     /// The peer sees that message, and any later one, only once the transfer is done with its
-    /// memory. This blocks only for ring space, or while 16 earlier transfers are waiting for the
+    /// memory; without a message, later ones may overtake it. This blocks only for ring space, or while 16 earlier transfers are waiting for the
     /// send queue. After an error, nothing has been queued.
     pub fn start(
         &self,

@@ -80,6 +80,7 @@ impl Harness for Sim {
             _ => Capabilities::IMMEDIATE | Capabilities::ATOMICS | Capabilities::ACKNOWLEDGED,
         };
         capabilities.set(Capabilities::IN_ORDER_PLACEMENT, self.0.in_order_placement);
+        capabilities.set(Capabilities::UNORDERED_WRITES, self.0.reorder_writes);
         Expected { capabilities, shares_completion_queues: true }
     }
 

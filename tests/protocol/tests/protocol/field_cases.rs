@@ -239,11 +239,15 @@ fn counter_wrap() {
     run(&rig, Load { messages: [70_000, 0], longest: 8 });
 }
 
-/// Polled delivery needs WRITEs to land in turn, which is why it is never chosen unasked.
+/// Markers need WRITEs to land in turn, which is why polling is never chosen unasked.
 #[test]
 fn flag_seen_before_data() {
     for mut config in Config::each() {
-        config.device.reorder_writes = !config.mode.is_polled();
+        config.device.reorder_writes = true;
+        if config.mode == Mode::Marker {
+            assert_eq!(Net::new(config).setup(A).err(), Some(SetupError::UnorderedWrites));
+            config.device.reorder_writes = false;
+        }
         for seed in 0..4 {
             run(&config.ring(1024).unruly(seed).connect(), Load::both_ways(500));
         }
