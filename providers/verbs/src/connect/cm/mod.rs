@@ -49,7 +49,7 @@ impl Listener {
     }
 
     pub(super) fn device_name(&self) -> Option<String> {
-        self.0.device_name()
+        self.id.device_name()
     }
 
     pub(super) fn poll(&mut self, options: &Options) -> Result<Option<Endpoint>> {
