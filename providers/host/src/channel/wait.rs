@@ -32,7 +32,8 @@ pub(super) struct Waiting {
     /// The traffic count at the last call that would have blocked, and when such a call last
     /// looked at the descriptor.
     idle: Cell<(u64, i64)>,
-    torn_down: Cell<bool>,
+    /// The failure, once the peer has been told of it.
+    ended_by: Cell<Option<LinkError>>,
 }
 
 impl Waiting {
@@ -43,7 +44,7 @@ impl Waiting {
             liveness: Cell::default(),
             ticking: Cell::new(false),
             idle: Cell::default(),
-            torn_down: Cell::new(false),
+            ended_by: Cell::new(None),
         }
     }
 }
@@ -280,20 +281,27 @@ impl Channel {
         if obstacle == LinkError::WouldBlock {
             return Error::WOULD_BLOCK;
         }
-        if obstacle.is_fatal() {
-            self.abort(obstacle);
-        }
-        Error::from(obstacle).during(action)
+        Error::from(if obstacle.is_fatal() { self.abort(obstacle) } else { obstacle })
+            .during(action)
     }
 
-    pub(crate) fn abort(&self, cause: LinkError) {
-        if !self.waiting.torn_down.replace(true) {
-            tracing::debug!(peer = ?self.peer_addr(), %cause, "channel failed");
-            self.link.fail(cause);
-            // If this fails, it is tried again before any memory is given back.
-            _ = self.link.stop();
-            self.peer.borrow_mut().disconnect();
-            self.events.bell.ring();
+    /// Ends the channel unless it has ended, and returns the cause to report.
+    pub(crate) fn abort(&self, mut cause: LinkError) -> LinkError {
+        if let Some(first) = self.waiting.ended_by.get() {
+            return first;
         }
+        self.link.fail(cause);
+        let mut peer = self.peer.borrow_mut();
+        // A device that has stopped answering need not be dead: its owner may just have left.
+        if cause == LinkError::Device(Status::RetriesExhausted) && peer.is_gone(&self.events) {
+            cause = LinkError::Disconnected;
+        }
+        tracing::debug!(addresses = ?peer.addresses(), %cause, "channel failed");
+        self.waiting.ended_by.set(Some(cause));
+        // If this fails, it is tried again before any memory is given back.
+        _ = self.link.stop();
+        peer.disconnect();
+        self.events.bell.ring();
+        cause
     }
 }

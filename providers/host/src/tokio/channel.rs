@@ -138,6 +138,10 @@ impl Channel {
         self.poll(context, "shut down", |channel| channel.link.try_shutdown())
     }
 
+    pub(super) fn peer_has_shut_down(&self) -> bool {
+        self.channel.lock().link.peer_has_shut_down()
+    }
+
     /// Returns `Pending` only after an attempt that was made while the queue was armed.
     fn poll<'a, T>(
         &'a self,

@@ -7,13 +7,15 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
 
 use super::Channel;
-use crate::Result;
 use crate::stream::{Rest, first_chunk};
+use crate::{ErrorKind, Result};
 
 /// An asynchronous [`Stream`](crate::Stream), for any protocol that runs over tokio's I/O traits.
 ///
 /// `poll_shutdown` completes once the peer's device has every byte and the end of the stream, so
-/// the stream can then be dropped as a socket would be.
+/// the stream can then be dropped as a socket would be. As with a socket, it and `poll_flush`
+/// succeed if the peer has shut down and left: only [`close`](Self::close) shows that
+/// everything was read.
 #[derive(Debug)]
 pub struct Stream {
     channel: Channel,
@@ -35,6 +37,18 @@ impl Stream {
     pub async fn close(&mut self) -> Result<()> {
         self.rest.check_empty()?;
         self.channel.close().await
+    }
+
+    /// Protocols made for sockets drop their stream after a shutdown, and expect no complaint.
+    fn unless_peer_left(&self, result: Result<()>) -> io::Result<()> {
+        match result {
+            Err(error)
+                if error.kind() == ErrorKind::Disconnected && self.channel.peer_has_shut_down() =>
+            {
+                Ok(())
+            }
+            result => Ok(result?),
+        }
     }
 }
 
@@ -86,10 +100,10 @@ impl AsyncWrite for Stream {
     }
 
     fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.channel.poll_flush(context).map_err(Into::into)
+        self.channel.poll_flush(context).map(|result| self.unless_peer_left(result))
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.channel.poll_shutdown(context).map_err(Into::into)
+        self.channel.poll_shutdown(context).map(|result| self.unless_peer_left(result))
     }
 }
