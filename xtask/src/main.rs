@@ -1,10 +1,12 @@
 //! Builds, provisions and tests immring.
 
+mod api;
 mod bindings;
 mod cargo;
 mod demo;
 mod devices;
 mod model;
+mod package;
 mod process;
 mod provision;
 mod setup;
@@ -31,6 +33,10 @@ enum Task {
     Up(provision::Args),
     /// Remove what `up` made
     Down,
+    /// Compare the public API with its listing
+    Api(api::Args),
+    /// Install, depend on and package the last commit as a user would, with no C tools
+    Package,
     /// Regenerate the rdma-core bindings
     Bindings,
 }
@@ -45,6 +51,8 @@ fn main() -> ExitCode {
         Task::Mlx5Model(args) => model::run(args),
         Task::Up(args) => provision::up(args).map(done),
         Task::Down => provision::down().map(done),
+        Task::Api(args) => api::run(args.add, args.setup.install()).map(done),
+        Task::Package => package::run().map(done),
         Task::Bindings => bindings::run(cargo::root()).map(done),
     };
     result.unwrap_or_else(|error| {

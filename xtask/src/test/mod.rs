@@ -41,6 +41,7 @@ const PARTS: &[Part] = &[
     Part::check("clippy", TEST_PACKAGES, checks::clippy),
     Part::check("check", TEST_PACKAGES, checks::check),
     Part::check("doc", TEST_PACKAGES, checks::doc),
+    Part::check("api", &[], checks::api),
     Part::tests("unit", "host", &[], suites::unit),
     Part::tests("doctests", "host", &[], suites::doctests),
     Part::check("demo", &[], checks::demo),
