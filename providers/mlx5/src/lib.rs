@@ -8,6 +8,32 @@
 //! Firmware calls [`attach`] with the description of a link that its host has handed over.
 //!
 //! This crate has run on a model of the device under NVIDIA's libmlx5, never on hardware.
+//!
+//! Plain memory can stand in for a completion queue:
+//!
+//! ```
+//! use immring_core::provider::CompletionQueue;
+//! use immring_mlx5::{CompletionQueueDescription, Mlx5CompletionQueue, Native};
+//!
+//! #[repr(align(64))]
+//! struct Ring([[u8; 64]; 4]);
+//! let (mut ring, mut record, mut register) = (Ring([[0xf0; 64]; 4]), [0u32; 2], 0u64);
+//! let description = CompletionQueueDescription {
+//!     ring: (&raw mut ring).expose_provenance() as u64,
+//!     record: (&raw mut record).expose_provenance() as u64,
+//!     register: (&raw mut register).expose_provenance() as u64,
+//!     number: 7,
+//!     entries: 4,
+//!     entry_bytes: 64,
+//!     ..Default::default()
+//! };
+//! // SAFETY: the memory is as described, and outlives the queue.
+//! let mut queue = unsafe { Mlx5CompletionQueue::attach(&description, Native) }?;
+//! assert_eq!(queue.poll(), None);
+//! queue.arm()?;
+//! assert_eq!(register.to_ne_bytes(), [0, 0, 0, 0, 0, 0, 0, 7]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 #![no_std]
 

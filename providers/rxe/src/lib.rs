@@ -5,6 +5,28 @@
 //! [`Alarm`].
 //!
 //! With the feature `std`, `Rxe` creates and maps the queues.
+//!
+//! Plain memory can stand in for the kernel's:
+//!
+//! ```
+//! use immring_core::provider::CompletionQueue as _;
+//! use immring_rxe::{Alarm, CompletionQueue, CompletionQueueDescription, Ring};
+//!
+//! struct NoSleeping;
+//! impl Alarm for NoSleeping {
+//!     fn arm(&mut self) -> Result<(), i32> {
+//!         Err(95)
+//!     }
+//! }
+//!
+//! let mut mapping = [0u64; 128];
+//! let ring = Ring { header: mapping.as_mut_ptr().cast(), slots: 4, slot_size: 64 };
+//! let description = CompletionQueueDescription { ring, polled: 0 };
+//! // SAFETY: the memory is an empty ring of that shape, and outlives the queue.
+//! let mut queue = unsafe { CompletionQueue::new(description, NoSleeping) }?;
+//! assert_eq!(queue.poll(), None);
+//! # Ok::<(), immring_rxe::BadDescription>(())
+//! ```
 
 #![no_std]
 

@@ -4,6 +4,24 @@
 //! process, without std or an allocator. What needs a system call goes through [`Doorbell`].
 //!
 //! With the feature `std`, `Siw` creates and maps the queues.
+//!
+//! Plain memory can stand in for the kernel's:
+//!
+//! ```
+//! use immring_core::provider::CompletionQueue as _;
+//! use immring_siw::{CompletionQueue, CompletionQueueDescription, Ring};
+//!
+//! // Four entries of 32 bytes, and the word that arms the queue.
+//! let mut mapping = [0u64; 4 * 4 + 1];
+//! let ring = Ring { entries: mapping.as_mut_ptr().cast(), slots: 4 };
+//! let description = CompletionQueueDescription { ring, polled: 0 };
+//! // SAFETY: the memory is an empty ring of that shape, and outlives the queue.
+//! let mut queue = unsafe { CompletionQueue::new(description, ()) }?;
+//! assert_eq!(queue.poll(), None);
+//! queue.arm()?;
+//! assert_ne!(mapping[4 * 4], 0);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 #![no_std]
 

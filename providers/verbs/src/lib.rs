@@ -7,6 +7,19 @@
 //! order that devices need. The exception is posted memory: stop the queue pair before dropping
 //! the [`Region`]s that its requests name. In a forked child, inherited objects are unusable and
 //! dropping them does nothing.
+//!
+//! ```
+//! use immring_verbs::{Context, device_names};
+//!
+//! match device_names() {
+//!     Ok(names) => {
+//!         for name in names {
+//!             println!("{name}: {:?}", Context::open(&name).map(|context| context.device().kind));
+//!         }
+//!     }
+//!     Err(error) => eprintln!("{error}"),
+//! }
+//! ```
 
 mod channel;
 pub mod command;
