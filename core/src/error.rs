@@ -39,6 +39,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// An ended link that reported `WouldBlock` or `Unread` would be retried for ever.
+    pub(crate) const fn made_fatal(self) -> Self {
+        if self.is_fatal() { self } else { Self::Stopped }
+    }
+
     /// Whether the link has ended. What was delivered before can still be read.
     pub const fn is_fatal(self) -> bool {
         !matches!(

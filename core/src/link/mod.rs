@@ -183,11 +183,12 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
     }
 
     /// Ends the link for a cause that only the caller can see, such as a disconnection or a
-    /// timeout. Completions are taken first, so nothing delivered is lost.
+    /// timeout. Completions are taken first, so nothing delivered is lost. A cause that is not
+    /// [fatal](Error::is_fatal) is recorded as [`Error::Stopped`].
     pub fn fail(&self, cause: Error) {
         self.with(|engine| {
             engine.drain();
-            engine.end.fail(cause);
+            engine.end.fail(cause.made_fatal());
         });
     }
 

@@ -159,7 +159,7 @@ impl<Q: QueuePair, C: CompletionQueue> Setup<Q, C> {
     /// Records that the connection has ended. The next [`poll`](Self::poll) still looks at
     /// what arrived before, which may be a better reason.
     pub fn fail(&mut self, cause: Error) {
-        self.engine.end.fail(cause);
+        self.engine.end.fail(cause.made_fatal());
     }
 
     /// Lends the queues, to connect them or to wait on them.

@@ -143,6 +143,14 @@ fn a_receiver_that_is_not_pinned_gets_its_next_message() {
 }
 
 #[test]
+fn an_ended_link_never_asks_to_be_retried() {
+    let rig = Config::imm().connect();
+    rig.a.fail(Error::WouldBlock);
+    assert_eq!(recv(&rig.a), Err(Error::Stopped));
+    assert_eq!(rig.a.try_send(b"late"), Err(Error::Stopped));
+}
+
+#[test]
 fn a_clean_close_means_consumed() {
     for config in Config::each() {
         let rig = config.connect();
