@@ -105,7 +105,12 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
     /// Takes all completions and posts what is due, committed messages included.
     pub fn poll(&self) -> Result<(), Error> {
         self.with(|engine| {
-            engine.progress();
+            engine.drain();
+            // The caller may go on to wait for `is_readable`, and never try to receive.
+            if engine.end.state.inbox.arrived == 0 {
+                engine.unblock_peer();
+            }
+            engine.post_due();
             engine.end.health()
         })
     }

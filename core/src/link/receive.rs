@@ -40,15 +40,21 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
         self.end.hand_out().map(Some)
     }
 
-    /// The ring and the completion queue were both empty just now.
-    #[inline(never)]
-    fn receive_nothing(&mut self) -> Result<Option<Record>, Error> {
+    /// Before waiting for a message: if the peer may lack the room for one, even a few freed bytes
+    /// go back.
+    pub(super) fn unblock_peer(&mut self) {
         let end = &mut self.end;
         if end.state.inbox.freed > 0
             && end.state.inbox.window(end.terms.ring_size) < end.largest_record()
         {
             end.state.phase.insert(Phase::RETURN_DUE);
         }
+    }
+
+    /// The ring and the completion queue were both empty just now.
+    #[inline(never)]
+    fn receive_nothing(&mut self) -> Result<Option<Record>, Error> {
+        self.unblock_peer();
         self.post_due();
         if self.end.is(Phase::ENDED) && !self.end.is(Phase::DISTRUSTED) {
             Ok(None)

@@ -143,6 +143,20 @@ fn a_receiver_that_is_not_pinned_gets_its_next_message() {
 }
 
 #[test]
+fn a_receiver_that_only_polls_becomes_readable_too() {
+    for config in Config::each() {
+        let rig = config.with(|it| it.max_message = 2040).connect();
+        rig.send(A, &[0; 900]);
+        rig.recv(B).unwrap();
+        rig.send(A, &[0; 1900]);
+        let _held = rig.b.try_recv().unwrap().unwrap();
+        rig.send(A, &[1; 2040]);
+        rig.settle();
+        assert!(rig.b.is_readable());
+    }
+}
+
+#[test]
 fn an_ended_link_never_asks_to_be_retried() {
     let rig = Config::imm().connect();
     rig.a.fail(Error::WouldBlock);
