@@ -9,7 +9,7 @@ use std::time::Duration;
 use bitflags::bitflags;
 use immring_core::Error as LinkError;
 
-use super::Channel;
+use super::{Channel, pinned};
 use crate::Result;
 use crate::config::polled_cannot_wake;
 use crate::os::Deadline;
@@ -35,12 +35,31 @@ impl Channel {
     ///
     /// Two ends that both send without receiving fill each other's rings and wait for ever, as
     /// with TCP. Use [`try_send`](Self::try_send), and wait here for readable or writable.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Pinned`](crate::ErrorKind::Pinned), as for [`recv`](Self::recv), if the only
+    /// interest is [`Interest::READABLE`]:
+    ///
+    /// ```
+    /// use immring::{Channel, Config, ErrorKind, Interest};
+    ///
+    /// let (peer, channel) = Channel::pair(&Config::new().ring_size(4096))?;
+    /// let mut held = Vec::new();
+    /// while peer.try_send(&[0; 1024]).is_ok() {
+    ///     held.push(channel.recv()?);
+    /// }
+    /// # let timeout = Some(std::time::Duration::from_secs(5));
+    /// assert_eq!(channel.wait(Interest::READABLE, timeout).unwrap_err().kind(), ErrorKind::Pinned);
+    /// # Ok::<(), immring::Error>(())
+    /// ```
     pub fn wait(&self, interest: Interest, timeout: Option<Duration>) -> Result<Interest> {
-        self.block("wait", &Cell::new(timeout), || {
-            Some(self.ready(interest))
-                .filter(|ready| !ready.is_empty())
-                .ok_or(LinkError::WouldBlock)
-        })
+        let attempt = || match self.ready(interest) {
+            ready if !ready.is_empty() => Ok(Some(ready)),
+            _ if interest == Interest::READABLE && self.link.is_pinned() => Ok(None),
+            _ => Err(LinkError::WouldBlock),
+        };
+        self.block("wait", &Cell::new(timeout), attempt)?.ok_or_else(pinned)
     }
 
     /// Prepares to sleep on the channel's descriptor, and returns what is ready already.
