@@ -128,7 +128,19 @@ impl Config {
         Self { wait: Some(wait), ..self }
     }
 
-    /// How long [`Wait::Sleep`] spins first. The default is 20 µs.
+    /// How long [`Wait::Sleep`] spins first. The default is 20 µs. However long that is, the end
+    /// of the peer cuts it short:
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use immring::{Channel, Config, ErrorKind};
+    ///
+    /// let (peer, channel) = Channel::pair(&Config::new().spin_before_sleep(Duration::MAX))?;
+    /// # channel.set_recv_timeout(Some(Duration::from_secs(5)));
+    /// drop(peer);
+    /// assert_eq!(channel.recv().unwrap_err().kind(), ErrorKind::Disconnected);
+    /// # Ok::<(), immring::Error>(())
+    /// ```
     pub fn spin_before_sleep(self, duration: Duration) -> Self {
         Self { spin_before_sleep: duration, ..self }
     }

@@ -20,6 +20,9 @@ pub(crate) type Attempt<T> = Result<T, LinkError>;
 /// How long a finished close waits for its last word to be confirmed, without a peer timeout.
 const LINGER: Duration = Duration::from_secs(5);
 
+/// A longer spin looks out for a dead peer meanwhile. A shorter one saves the system call.
+const BRIEF_SPIN: Duration = Duration::from_millis(10);
+
 /// What a channel remembers between waits.
 #[derive(Debug)]
 pub(super) struct Waiting {
@@ -145,7 +148,7 @@ impl Channel {
             return Err(Error::new(ErrorKind::TimedOut, "the timeout has passed").during(action));
         }
         if !spin_until.has_passed() {
-            if self.waiting.spin.is_none() {
+            if self.waiting.spin.is_none_or(|spin| spin > BRIEF_SPIN) {
                 self.glance()?;
             }
             return Ok(Pause::Spin);
