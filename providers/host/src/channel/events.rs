@@ -68,6 +68,7 @@ impl Events {
     }
 
     /// Takes the events that come from the device, and returns its failure, if it reports one.
+    /// [`Domain::dispatch_events`](crate::device::Domain::dispatch_events) comes first.
     pub(crate) fn take_from_device(
         &self,
         ready: Sources,
@@ -78,13 +79,8 @@ impl Events {
             self.bell.clear();
         }
         let mut failure = None;
-        if let Some(cq) = cq.device() {
-            if ready.contains(Sources::COMPLETION) {
-                cq.take_events()?;
-            }
-            if ready.contains(Sources::DEVICE) {
-                cq.watch().context().dispatch_events()?;
-            }
+        if let Some(cq) = cq.device().filter(|_| ready.contains(Sources::COMPLETION)) {
+            cq.take_events()?;
         }
         if ready.intersects(Sources::DEVICE | Sources::BELL) {
             failure = qp

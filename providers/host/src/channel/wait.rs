@@ -217,7 +217,10 @@ impl Channel {
     }
 
     fn take_events(&self, ready: Sources, keep: Sources) -> Result<()> {
-        // SAFETY: this reads events only.
+        if ready.contains(Sources::DEVICE) {
+            self.domain.dispatch_events()?;
+        }
+        // SAFETY: this reads events only, and runs none of the application's code.
         let failure = unsafe {
             self.link.with_queues(|qp, cq| self.events.take_from_device(ready - keep, qp, cq))
         }?;

@@ -41,6 +41,15 @@ struct SimRegion {
 }
 
 impl Domain {
+    /// Passes the device's asynchronous events to their queues. This logs and wakes, and so may
+    /// run the application's code: no link may be borrowed meanwhile.
+    pub(crate) fn dispatch_events(&self) -> Result<()> {
+        match self {
+            Self::Device(domain) => Ok(domain.context().dispatch_events()?),
+            Self::Sim(_) => Ok(()),
+        }
+    }
+
     /// Whether the device takes registrations for atomics. The simulated one always does.
     pub(crate) fn has_atomics(&self) -> bool {
         match self {
