@@ -106,6 +106,10 @@ fn create(
 ) -> Result<(LibraryQp, u32)> {
     let context = domain.context();
     context.generation().check()?;
+    if !Arc::ptr_eq(context, cq.watch().context()) {
+        // The library would take another driver's queue for one of its own.
+        return Err(context.device().unsupported("the completion queue is another device's"));
+    }
     sizes.check(context.device())?;
     let mut failure = io::ErrorKind::InvalidInput.into();
     for max_inline in sizes.inline_attempts() {

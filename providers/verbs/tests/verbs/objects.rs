@@ -73,11 +73,23 @@ mod in_guest {
 
     use immring_core::provider::Access;
     use immring_verbs::{
-        Context, DriverKind, Error, GidKind, LinkLayer, Mapping, PortState, ProtectionDomain,
-        Region, Transport, device_names,
+        Context, Driver, DriverKind, Error, GidKind, LinkLayer, Mapping, Plain, PortState,
+        ProtectionDomain, QueueSizes, Region, Transport, device_names,
     };
 
     use crate::support::{RXE, SIW, alone, at};
+
+    #[test]
+    #[ignore = "needs rxe and siw: run `cargo xtask test`"]
+    fn another_devices_completion_queue_is_refused() {
+        let [rxe, siw] = ["rxe0", "siw0"].map(|name| Context::open(name).unwrap());
+        // The kernel would find this one under the other's handle.
+        let _own = Plain::create_cq(&rxe, 4).unwrap();
+        let (foreign, domain) =
+            (Plain::create_cq(&siw, 4).unwrap(), ProtectionDomain::new(&rxe).unwrap());
+        let error = Plain::create_qp(&domain, &foreign, QueueSizes::new(2, 2, 0)).unwrap_err();
+        assert!(error.to_string().contains("another device's"), "{error}");
+    }
 
     #[test]
     #[ignore = "needs rxe and siw: run `cargo xtask test`"]
