@@ -36,7 +36,8 @@ pub struct MappedQp {
     _rings: [MappedRing; 2],
 }
 
-impl Driver for Rxe {
+// SAFETY: each call creates a queue from its arguments, and refuses those of different contexts.
+unsafe impl Driver for Rxe {
     const NAME: &'static str = "rxe";
     type Cq = CompletionQueue<MappedCq>;
     type Qp = QueuePair<MappedQp>;

@@ -15,12 +15,18 @@ use crate::{Fabric, Side};
 ///
 /// An implementation that lets threads sleep asks [`Fabric::take_wakeup`] about both sides after
 /// each use.
-pub trait SharedFabric {
+///
+/// # Safety
+///
+/// A value and its clones always lend the same fabric. Lending it calls
+/// nothing that uses a link over that fabric.
+pub unsafe trait SharedFabric {
     /// Lends the fabric to `use_it`.
     fn with<R>(&self, use_it: impl FnOnce(&mut Fabric) -> R) -> R;
 }
 
-impl SharedFabric for &RefCell<Fabric> {
+// SAFETY: it only borrows the one cell.
+unsafe impl SharedFabric for &RefCell<Fabric> {
     #[inline]
     fn with<R>(&self, use_it: impl FnOnce(&mut Fabric) -> R) -> R {
         use_it(&mut self.borrow_mut())

@@ -43,7 +43,8 @@ pub struct MappedQp {
     _rings: [MappedRing; 2],
 }
 
-impl Driver for Siw {
+// SAFETY: each call creates a queue from its arguments, and refuses those of different contexts.
+unsafe impl Driver for Siw {
     const NAME: &'static str = "siw";
     type Cq = CompletionQueue<MappedCq>;
     type Qp = QueuePair<MappedQp>;

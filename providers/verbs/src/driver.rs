@@ -1,7 +1,5 @@
 //! What a provider adds to the core traits to run under an operating system.
 
-#![forbid(unsafe_code)]
-
 use std::any::Any;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -13,7 +11,14 @@ use rdma_core_sys::{ibv_qp_attr, ibv_qp_attr_mask};
 use crate::{Context, Device, ProtectionDomain, Result, Watch};
 
 /// Creates a provider's queues. Both functions refuse a device that the provider cannot drive.
-pub trait Driver {
+///
+/// # Safety
+///
+/// A channel trusts its completions to say when the device is done with memory. So each queue is
+/// new and has had nothing posted, a queue pair belongs to the `domain` and reports to the `cq`
+/// that it was created with, and nothing else reports to that queue. No method of [`DeviceCq`] or
+/// [`DeviceQp`] polls, posts, or calls back into the link that owns the queue.
+pub unsafe trait Driver {
     /// The provider's name, as users see it.
     const NAME: &'static str;
     /// Its completion queue.

@@ -1,7 +1,5 @@
 //! The simulated device, shared between threads that can sleep.
 
-#![forbid(unsafe_code)]
-
 use std::sync::{Arc, Mutex};
 
 use immring_sim::{Fabric, Options, SharedFabric, Side};
@@ -48,7 +46,8 @@ impl Loopback {
     }
 }
 
-impl SharedFabric for Loopback {
+// SAFETY: the clones share one fabric, and ringing a bell is only a system call.
+unsafe impl SharedFabric for Loopback {
     fn with<R>(&self, use_it: impl FnOnce(&mut Fabric) -> R) -> R {
         let mut fabric = lock(&self.inner.fabric);
         let result = use_it(&mut fabric);

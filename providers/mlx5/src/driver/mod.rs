@@ -27,7 +27,8 @@ use crate::{CompletionQueueDescription, Mlx5CompletionQueue, Mlx5QueuePair, Queu
 #[derive(Clone, Copy, Debug)]
 pub struct Mlx5;
 
-impl Driver for Mlx5 {
+// SAFETY: each call creates a queue from its arguments, and refuses those of different contexts.
+unsafe impl Driver for Mlx5 {
     const NAME: &'static str = "mlx5";
     type Cq = Mlx5CompletionQueue<HostedCq>;
     type Qp = Mlx5QueuePair<HostedQp>;

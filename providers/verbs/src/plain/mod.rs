@@ -17,7 +17,8 @@ use crate::{Context, Driver, ProtectionDomain, QueueSizes, Result};
 #[derive(Clone, Copy, Debug)]
 pub struct Plain;
 
-impl Driver for Plain {
+// SAFETY: each call creates a queue from its arguments, and refuses those of different contexts.
+unsafe impl Driver for Plain {
     const NAME: &'static str = "verbs";
     type Cq = PlainCq;
     type Qp = PlainQp;

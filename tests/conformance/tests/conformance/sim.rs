@@ -13,7 +13,8 @@ use immring_sim::{
 #[derive(Clone)]
 pub(crate) struct Shared(Rc<RefCell<Fabric>>);
 
-impl SharedFabric for Shared {
+// SAFETY: the clones share one cell, which this only borrows.
+unsafe impl SharedFabric for Shared {
     fn with<R>(&self, use_it: impl FnOnce(&mut Fabric) -> R) -> R {
         use_it(&mut self.0.borrow_mut())
     }

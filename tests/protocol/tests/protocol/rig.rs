@@ -164,7 +164,8 @@ impl Drop for Shared {
 #[derive(Clone)]
 pub(crate) struct Net(Rc<Shared>);
 
-impl SharedFabric for Net {
+// SAFETY: the clones share one cell, which this only borrows.
+unsafe impl SharedFabric for Net {
     fn with<R>(&self, use_it: impl FnOnce(&mut Fabric) -> R) -> R {
         use_it(&mut self.fabric())
     }
