@@ -26,7 +26,8 @@ impl<A> CompletionQueue<A> {
     /// # Safety
     ///
     /// If the description passes, it is true of an rxe completion queue. The ring stays mapped
-    /// while the result exists, and only it and the kernel use it.
+    /// while the result exists, and only it and the kernel use it. `alarm` never calls back into
+    /// the link that owns the queue.
     pub unsafe fn new(from: CompletionQueueDescription, alarm: A) -> Result<Self, BadDescription> {
         from.check()?;
         // SAFETY: checked above, and kept mapped by the caller.

@@ -111,7 +111,8 @@ impl Queues {
 ///
 /// If the description is accepted, it is one that this process handed over, and nothing else
 /// attaches to it. The host keeps the connection's objects and memory for as long as the link is
-/// used. `doorbell` does what [`Doorbell`] says, to that queue pair.
+/// used. `doorbell` does what [`Doorbell`] says, to that queue pair. Neither it nor `alarm`
+/// calls back into the link.
 pub unsafe fn attach<D: Doorbell, A: Alarm>(
     description: &Description<Queues>,
     doorbell: D,

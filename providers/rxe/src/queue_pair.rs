@@ -43,7 +43,7 @@ impl<D> QueuePair<D> {
     ///
     /// If the description passes, it is true of a reliable rxe queue pair. The rings stay mapped
     /// while the result exists, and only it and the kernel use them. `doorbell` does what
-    /// [`Doorbell`] says, to that queue pair.
+    /// [`Doorbell`] says, to that queue pair, and never calls back into the link that owns it.
     pub unsafe fn new(from: QueuePairDescription, doorbell: D) -> Result<Self, BadDescription> {
         from.check()?;
         // SAFETY: checked above, and kept mapped by the caller.

@@ -50,7 +50,7 @@ impl<D> QueuePair<D> {
     ///
     /// If the description passes, it is true of a siw queue pair. The rings stay mapped while the
     /// result exists, and only it and the kernel use them. `doorbell` does what [`Doorbell`]
-    /// says, to that queue pair.
+    /// says, to that queue pair, and never calls back into the link that owns it.
     pub unsafe fn new(from: QueuePairDescription, doorbell: D) -> Result<Self, BadDescription> {
         from.check()?;
         // SAFETY: checked above, and kept mapped by the caller.

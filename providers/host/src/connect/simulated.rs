@@ -21,7 +21,8 @@ pub(crate) fn simulated_pair(
 
     let greet = |end: &Loopback, params, role| {
         let (qp, cq) = open(end.clone(), end.side);
-        // SAFETY: the queues are new, and by default the fabric holds every completion.
+        // SAFETY: the queues are new, and by default the fabric holds every completion. With
+        // less room it fails the queue pair, and overwrites nothing.
         unsafe {
             Greeting::new(AnyQp::Sim(qp), AnyCq::Sim(cq), &Domain::Sim(end.clone()), params, role)
         }

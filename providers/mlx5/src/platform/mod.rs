@@ -22,7 +22,9 @@ const NOT_SUPPORTED: i32 = 95;
 /// # Safety
 ///
 /// Each barrier orders what it says as the *device* sees it, which Rust's fences do not promise,
-/// and stops the compiler from moving memory accesses across it.
+/// and stops the compiler from moving memory accesses across it. [`stop`](Self::stop) succeeds
+/// only once the device has ended its work, since memory is then freed. No method calls back into
+/// the link that owns the queue.
 ///
 /// On a 32-bit CPU, the provided [`write_doorbell`](Self::write_doorbell) is two stores, and no
 /// other write to the same doorbell page may come between them. If other cores or interrupt
