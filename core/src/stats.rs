@@ -7,13 +7,15 @@
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Stats {
+    // Counters that rise together lie apart, or the compiler would add them as one vector, which
+    // takes longer.
     /// Messages committed.
     pub messages_sent: u64,
-    /// Their payload bytes.
-    pub bytes_sent: u64,
     /// Messages handed to the application.
     pub messages_received: u64,
-    /// Their payload bytes.
+    /// The payload bytes of the messages committed.
+    pub bytes_sent: u64,
+    /// The payload bytes of the messages handed to the application.
     pub bytes_received: u64,
     /// WRITEs of records or markers. Transfers are not counted.
     pub writes: u64,

@@ -16,10 +16,10 @@ pub(crate) struct Inbox {
     pub(crate) arrived: u32,
     /// From the oldest message that the application holds up to `next`.
     pub(crate) pinned: u32,
-    /// Released, but not returned to the peer.
-    pub(crate) freed: u32,
     /// How many messages the application holds.
     pub(crate) held: u32,
+    /// Released, but not returned to the peer.
+    pub(crate) freed: u32,
     /// Records found by marker, modulo two passes over the array.
     pub(crate) marker: u32,
 }
@@ -47,6 +47,14 @@ impl Inbox {
         self.arrived -= size;
         self.pinned += size;
         self.held += 1;
+    }
+
+    /// The same while none is held, for a record that ends short of the ring's end.
+    #[inline(always)]
+    pub(crate) fn hand_out_only(&mut self, size: u32) {
+        self.next += size;
+        self.arrived -= size;
+        (self.pinned, self.held) = (size, 1);
     }
 
     #[inline(always)]

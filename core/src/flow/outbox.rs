@@ -10,19 +10,21 @@
 
 use crate::error::Violation;
 
+// Fields that change together lie apart, or the compiler would update them as one vector, which
+// takes longer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Outbox {
     /// Where the next record starts.
     pub(crate) tail: u32,
+    /// How far the unsent record that crosses the end of the ring goes past it.
+    pub(crate) overhang: u32,
     pub(crate) room: u32,
+    /// Records announced by marker, modulo two passes over the array.
+    pub(crate) marker: u32,
     /// Committed, but in no WRITE yet.
     pub(crate) unsent: u32,
     /// In a WRITE, but in no notification yet.
     pub(crate) unannounced: u32,
-    /// How far the unsent record that crosses the end of the ring goes past it.
-    pub(crate) overhang: u32,
-    /// Records announced by marker, modulo two passes over the array.
-    pub(crate) marker: u32,
 }
 
 impl Outbox {
@@ -30,19 +32,19 @@ impl Outbox {
         Self { room: ring_size, ..Self::default() }
     }
 
-    /// Takes room for one record at the tail.
+    /// Takes room for one record that ends short of the ring's end.
     #[inline(always)]
-    pub(crate) fn advance(&mut self, size: u32, ring_size: u32) {
+    pub(crate) fn advance(&mut self, size: u32) {
         self.room -= size;
-        self.tail = (self.tail + size) & (ring_size - 1);
+        self.tail += size;
     }
 
-    /// Takes room for one record that is to be sent later.
-    #[inline(always)]
+    /// Takes room for any record that is to be sent later.
     pub(crate) fn append(&mut self, size: u32, ring_size: u32) {
-        self.advance(size, ring_size);
+        self.advance(size);
         self.unsent += size;
-        if self.tail < size {
+        if self.tail >= ring_size {
+            self.tail -= ring_size;
             self.overhang = self.tail;
         }
     }
@@ -95,7 +97,7 @@ mod tests {
     #[test]
     fn only_announced_bytes_can_come_back() {
         let mut outbox = Outbox::new(256);
-        outbox.advance(64, 256);
+        outbox.advance(64);
         outbox.append(32, 256);
         assert_eq!(outbox.take_back(72, 256), Err(Violation::BytesReturned));
         assert_eq!(outbox.take_back(64, 256), Ok(()));

@@ -38,7 +38,15 @@ impl LinkDescription {
         };
         let (stats, answers) = self.counters()?;
         let areas = self.areas(&terms)?;
-        Ok(Endpoint { state, terms, areas, queue_id: self.queue, stats, answers })
+        Ok(Endpoint {
+            state,
+            terms,
+            areas,
+            queue_id: self.queue,
+            stats,
+            answers,
+            shortcuts: Default::default(),
+        })
     }
 
     fn terms(&self, limits: &Limits) -> Result<Terms, Invalid> {

@@ -1,5 +1,6 @@
 //! Completions: what the device and the peer report, checked against what is outstanding.
 
+use core::hint::cold_path;
 use core::slice;
 
 use super::engine::{Endpoint, Engine};
@@ -14,6 +15,7 @@ use crate::wire::{RECEIVE_BYTES, Update, immediate};
 impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     /// Ends, even against a flood: credits go back only afterwards, and a peer that sends
     /// without them is given no more receives.
+    #[inline(never)]
     pub(super) fn drain(&mut self) {
         while self.complete_one() {}
     }
@@ -23,7 +25,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     pub(super) fn complete_one(&mut self) -> bool {
         let Some(completion) = self.cq.poll() else { return false };
         if completion.queue == self.end.queue_id {
-            self.handle(completion.event);
+            self.handle(&completion.event);
         }
         true
     }
@@ -31,13 +33,28 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     /// Receives are still taken after the connection has failed: an error can be reported ahead
     /// of data that was delivered before it.
     #[inline(always)]
-    pub(super) fn handle(&mut self, event: Event) {
-        let verdict = match event {
-            Event::Immediate(imm) => self.end.on_immediate(imm),
-            Event::Received(len) => self.end.on_send(len),
-            Event::Finished(ticket) => return self.retire(ticket),
-            Event::Failed(status) => return self.end.fail(Error::Device(status)),
-        };
+    pub(super) fn handle(&mut self, event: &Event) {
+        if let Event::Immediate(imm) = *event {
+            let verdict = self.end.on_immediate(imm);
+            return self.conclude(verdict);
+        }
+        cold_path();
+        match *event {
+            Event::Immediate(_) => {}
+            Event::Received(len) => self.take_send(len),
+            Event::Finished(ticket) => self.retire(ticket),
+            Event::Failed(status) => self.end.fail(Error::Device(status)),
+        }
+    }
+
+    #[inline(never)]
+    fn take_send(&mut self, len: u32) {
+        let verdict = self.end.on_send(len);
+        self.conclude(verdict);
+    }
+
+    #[inline(always)]
+    fn conclude(&mut self, verdict: Result<(), Violation>) {
         match verdict {
             Ok(()) => self.repost(),
             Err(violation) => self.end.distrust(violation),
@@ -103,7 +120,6 @@ impl Endpoint {
         self.apply(immediate::decode(imm, self.terms.freed_shift))
     }
 
-    #[inline(never)]
     fn on_send(&mut self, len: u32) -> Result<(), Violation> {
         if self.is(Phase::DISTRUSTED) {
             return Err(Violation::Control);

@@ -1,5 +1,6 @@
 //! A link's parts, behind `&mut`. The neighbouring modules each add one job to [`Engine`].
 
+use super::direct::Shortcuts;
 use crate::error::{Error, Violation};
 use crate::flow::{Phase, State};
 use crate::memory::Areas;
@@ -18,6 +19,7 @@ pub(crate) struct Endpoint {
     pub(crate) stats: Stats,
     /// How many completions of requests have shown that the peer's device is there.
     pub(crate) answers: u64,
+    pub(crate) shortcuts: Shortcuts,
 }
 
 #[derive(Debug)]
@@ -82,7 +84,8 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     }
 
     /// Posts all that is due, and looks at completions only if that takes more credits or slots.
-    pub(super) fn flush(&mut self) -> Result<(), Error> {
+    #[inline(never)]
+    pub(super) fn flush_in_turn(&mut self) -> Result<(), Error> {
         self.post_due();
         if self.has_due() {
             self.progress();

@@ -2,6 +2,7 @@
 
 mod bulk;
 mod complete;
+mod direct;
 mod engine;
 mod handover;
 mod message;
@@ -80,7 +81,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
     ///
     /// [`Error::WouldBlock`] means that some of this awaits a credit or a send-queue slot. Repeat
     /// the call until it succeeds before ceasing to poll, or the peer may wait for ever.
-    #[inline]
+    #[inline(always)]
     pub fn try_flush(&self) -> Result<(), Error> {
         self.with(Engine::flush)
     }

@@ -10,7 +10,7 @@ use zerocopy::IntoBytes;
 use super::engine::{Endpoint, Engine};
 use crate::error::Error;
 use crate::flow::Phase;
-use crate::provider::{CompletionQueue, Flags, QueuePair, Source};
+use crate::provider::{CompletionQueue, Flags, Imm, QueuePair, Source};
 use crate::terms::Mode;
 use crate::transfer::Bulk;
 use crate::wire::control::{Control, Ending, Head, MAX_RECORDS};
@@ -76,7 +76,8 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
         match terms.outgoing {
             Mode::Imm if ends_batch && written <= immediate::MAX_WRITTEN => {
                 outbox.unannounced = 0;
-                self.write_with_immediate(offset, len, written);
+                let imm = self.end.announce(written, &self.qp);
+                self.write_with(Some(imm), offset, len, offset);
             }
             Mode::Send if written == len && len <= MAX_RECORDS => self.send_records(offset, len),
             mode => {
@@ -86,35 +87,22 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
         }
     }
 
-    /// Writes `len` bytes of the mirror to the same place in the peer's ring, announces
-    /// `written`, and returns what fits. Takes a slot and a credit.
-    #[inline(always)]
-    pub(super) fn write_with_immediate(&mut self, offset: u32, len: u32, written: u32) {
-        let end = &mut self.end;
-        let (imm, carried) = immediate::encode(end.returns(written), end.terms.freed_shift);
-        end.spend(carried);
-        end.stats.writes += 1;
-        if carried.freed > 0 {
-            self.qp.release_barrier();
-        }
-        let flags = end.take_slot(Flags::empty());
-        let to = end.terms.peer_ring.offset(offset.into());
-        // SAFETY: a slot was free, the mode implies immediates, and the link's memory outlives
-        // the queue pair's work.
-        unsafe { self.qp.write(end.source(offset, len), to, Some(imm), flags) };
-    }
-
     /// Writes a span of the private region to `to` bytes past the start of the peer's ring.
     ///
     /// The span is reused once the peer has returned it, and not when the request finishes:
     /// by then the peer has the bytes, and drops any retransmission.
     pub(super) fn write(&mut self, offset: u32, len: u32, to: u32) {
+        self.write_with(None, offset, len, to);
+    }
+
+    fn write_with(&mut self, imm: Option<Imm>, offset: u32, len: u32, to: u32) {
         let end = &mut self.end;
         end.stats.writes += 1;
         let flags = end.take_slot(Flags::empty());
         let to = end.terms.peer_ring.offset(to.into());
-        // SAFETY: a slot was free, and the link's memory outlives the queue pair's work.
-        unsafe { self.qp.write(end.source(offset, len), to, None, flags) };
+        // SAFETY: a slot was free, only a mode that implies immediates gives one, and the link's
+        // memory outlives the queue pair's work.
+        unsafe { self.qp.write(end.source(offset, len), to, imm, flags) };
     }
 
     /// A small batch rides in the SEND that would have announced it, which saves a request.
@@ -227,7 +215,6 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     }
 
     /// A failure is also recorded, so a caller with no use for the result may drop it.
-    #[inline(always)]
     pub(super) fn ring(&mut self) -> Result<(), Error> {
         self.end.stats.doorbells += 1;
         self.qp.ring().map_err(Error::Provider).inspect_err(|&error| self.end.fail(error))
@@ -235,6 +222,20 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
 }
 
 impl Endpoint {
+    /// Takes a credit for an immediate that announces `written`, and returns what fits.
+    #[inline(always)]
+    pub(super) fn announce(&mut self, written: u32, qp: &impl QueuePair) -> Imm {
+        // One-way traffic has nothing to return.
+        if self.state.credits.owed | self.state.inbox.freed == 0 {
+            self.state.credits.spend(0);
+            return immediate::encode(Update { written, ..Update::default() }, 0).0;
+        }
+        let (imm, carried) = immediate::encode(self.returns(written), self.terms.freed_shift);
+        self.spend(carried);
+        qp.release_barrier();
+        imm
+    }
+
     #[inline(always)]
     fn returns(&self, written: u32) -> Update {
         Update { written, credits: self.state.credits.owed, freed: self.state.inbox.freed }
@@ -261,7 +262,7 @@ impl Endpoint {
 
     #[inline(always)]
     pub(super) fn take_unfenced_slot(&mut self, flags: Flags) -> Flags {
-        self.state.queue.take(flags, self.terms.signal_interval)
+        self.state.queue.take(flags, &self.terms.signal_interval)
     }
 
     /// A span of the private region that no slot covers, as a payload.

@@ -3,6 +3,7 @@
 //! The peer can rewrite the ring at any time. A length is therefore read once, and only the copy
 //! is checked and used.
 
+use core::hint::cold_path;
 use core::ptr::NonNull;
 use core::slice;
 
@@ -25,16 +26,15 @@ pub(super) struct Record {
 
 impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     /// Returns are posted on the way in and not on the way out, so that a reply can carry them.
-    #[inline(always)]
-    pub(super) fn receive(&mut self) -> Result<Option<Record>, Error> {
-        let (state, terms) = (&self.end.state, &self.end.terms);
-        if state.credits.owed >= terms.credit_threshold || state.inbox.freed >= terms.byte_threshold
-        {
-            self.progress();
-        }
-        while !self.has_record() {
-            if !self.complete_one() {
+    #[inline(never)]
+    pub(super) fn receive_in_turn(&mut self) -> Result<Option<Record>, Error> {
+        if self.end.owes_returns() || !self.has_record() {
+            self.drain();
+            if !self.has_record() {
                 return self.receive_nothing();
+            }
+            if self.end.owes_returns() {
+                self.post_due();
             }
         }
         self.end.hand_out().map(Some)
@@ -52,7 +52,6 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     }
 
     /// The ring and the completion queue were both empty just now.
-    #[inline(never)]
     fn receive_nothing(&mut self) -> Result<Option<Record>, Error> {
         self.unblock_peer();
         self.post_due();
@@ -73,6 +72,12 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
 }
 
 impl Endpoint {
+    #[inline(always)]
+    pub(super) fn owes_returns(&self) -> bool {
+        let (state, terms) = (&self.state, &self.terms);
+        state.credits.owed >= terms.credit_threshold || state.inbox.freed >= terms.byte_threshold
+    }
+
     fn largest_record(&self) -> u32 {
         self.terms.incoming.record_size(self.terms.max_message)
     }
@@ -90,7 +95,6 @@ impl Endpoint {
     }
 
     /// Hands out the next record. Some bytes have arrived.
-    #[inline(always)]
     pub(super) fn hand_out(&mut self) -> Result<Record, Error> {
         let len = self.peek_len();
         let size = self.terms.incoming.record_size(len);
@@ -102,9 +106,15 @@ impl Endpoint {
             self.with_marks(|_, marks| Inbox::set_mark(marks, offset));
         }
         self.state.inbox.hand_out(size, self.terms.ring_size);
+        self.plan_reading();
+        Ok(self.count_record(self.areas.ring(offset), len))
+    }
+
+    #[inline(always)]
+    pub(super) fn count_record(&mut self, header: *const u8, len: u32) -> Record {
         self.stats.messages_received += 1;
         self.stats.bytes_received += u64::from(len);
-        Ok(Record { payload: self.areas.ring(offset + record::HEADER), len })
+        Record { payload: header.wrapping_add(record::HEADER as usize), len }
     }
 
     /// Without one record's length, those behind it cannot be found.
@@ -120,9 +130,10 @@ impl Endpoint {
     /// The record came from this endpoint, is released once, and is not read afterwards.
     #[inline(always)]
     pub(super) unsafe fn release(&mut self, record: Record) {
-        if self.state.inbox.held == 1 && self.terms.incoming != Mode::Trailer {
+        if self.shortcuts.read_until > 0 {
             self.state.inbox.release_only();
         } else {
+            cold_path();
             // SAFETY: passed on to the caller.
             unsafe { self.release_with_care(record) };
         }

@@ -8,39 +8,12 @@ use crate::terms::Mode;
 use crate::transfer::Bulk;
 use crate::wire::record;
 
-const NO_WRITING: Phase = Phase::RESERVED.union(Phase::SHUTDOWN).union(Phase::FAILED);
+pub(super) const NO_WRITING: Phase = Phase::RESERVED.union(Phase::SHUTDOWN).union(Phase::FAILED);
 
 impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     /// Either commits and announces the message, or does neither.
-    #[inline(always)]
-    pub(super) fn send(&mut self, message: &[u8]) -> Result<(), Error> {
-        let end = &mut self.end;
-        let (state, terms) = (&end.state, &end.terms);
-        let size = record::size(message.len() as u32, false);
-        // The usual case: one WRITE with an immediate, and nothing ahead of it.
-        let direct = !end.is(NO_WRITING.union(Phase::PROBE_DUE).union(Phase::FENCE))
-            && terms.outgoing == Mode::Imm
-            && message.len() <= terms.max_message as usize
-            && size <= state.outbox.room
-            && state.outbox.unsent | state.outbox.unannounced == 0
-            && state.credits.can_spend()
-            && state.queue.free > 0;
-        if !direct {
-            return self.send_in_turn(message);
-        }
-        let offset = state.outbox.tail;
-        // SAFETY: the record has room at the tail, and no slot is open.
-        unsafe {
-            end.payload().copy_from_nonoverlapping(message.as_ptr(), message.len());
-            end.seal(message.len() as u32);
-        }
-        end.state.outbox.advance(size, end.terms.ring_size);
-        self.write_with_immediate(offset, size, size);
-        self.ring()
-    }
-
     #[inline(never)]
-    fn send_in_turn(&mut self, message: &[u8]) -> Result<(), Error> {
+    pub(super) fn send_in_turn(&mut self, message: &[u8]) -> Result<(), Error> {
         self.end.check_writing(message.len())?;
         if !self.can_send(message.len() as u32) {
             self.progress();
@@ -50,7 +23,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
         }
         // SAFETY: the record has room at the tail, and no slot is open.
         unsafe { self.end.append(message) };
-        self.post_due();
+        self.flush_once();
         self.end.health()
     }
 
@@ -66,15 +39,13 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     }
 
     /// Succeeds if a record of `len` may be put at the tail.
-    #[inline(always)]
-    pub(super) fn make_room(&mut self, len: usize) -> Result<(), Error> {
+    #[inline(never)]
+    pub(super) fn make_room_in_turn(&mut self, len: usize) -> Result<(), Error> {
         self.end.check_writing(len)?;
-        if self.end.has_room(len as u32) { Ok(()) } else { self.wait_for_room(len as u32) }
-    }
-
-    #[cold]
-    fn wait_for_room(&mut self, len: u32) -> Result<(), Error> {
-        self.progress();
+        let len = len as u32;
+        if !self.end.has_room(len) {
+            self.progress();
+        }
         if self.end.has_room(len) && !self.end.is(Phase::FAILED) {
             Ok(())
         } else {
@@ -112,20 +83,19 @@ impl Endpoint {
     /// Where the next record's payload goes.
     #[inline(always)]
     pub(super) fn payload(&self) -> *mut u8 {
-        self.areas.mirror(self.state.outbox.tail + record::HEADER)
+        self.areas.mirror(self.state.outbox.tail).wrapping_add(record::HEADER as usize)
     }
 
     /// Writes the header of the record at the tail.
     ///
     /// # Safety
     ///
-    /// `len` is at most the largest message, its record has room, and no slot covers it.
+    /// `payload` is the [current one](Self::payload). `len` is at most the largest message, its
+    /// record has room, and no slot covers it.
     #[inline(always)]
-    unsafe fn seal(&mut self, len: u32) {
+    pub(super) unsafe fn seal(&mut self, payload: *mut u8, len: u32) {
         // SAFETY: a record with room lies within the mirror and its overhang.
-        unsafe {
-            self.areas.mirror(self.state.outbox.tail).cast::<[u8; 8]>().write(record::header(len))
-        };
+        unsafe { payload.cast::<[u8; 8]>().sub(1).write(record::header(len)) };
         self.stats.messages_sent += 1;
         self.stats.bytes_sent += u64::from(len);
     }
@@ -135,17 +105,18 @@ impl Endpoint {
     /// # Safety
     ///
     /// As for [`seal`](Self::seal).
-    #[inline(always)]
-    pub(super) unsafe fn commit(&mut self, len: u32) {
+    #[inline(never)]
+    pub(super) unsafe fn commit_in_turn(&mut self, len: u32) {
         let size = self.terms.outgoing.record_size(len);
         // SAFETY: passed on to the caller. The trailer is the record's last byte.
         unsafe {
-            self.seal(len);
+            self.seal(self.payload(), len);
             if self.terms.outgoing == Mode::Trailer {
                 self.areas.mirror(self.state.outbox.tail + size - 1).write(record::PRESENT);
             }
         }
         self.state.outbox.append(size, self.terms.ring_size);
+        self.plan_writing();
     }
 
     /// Copies a message in and commits it.
@@ -157,7 +128,7 @@ impl Endpoint {
         // SAFETY: passed on to the caller.
         unsafe {
             self.payload().copy_from_nonoverlapping(message.as_ptr(), message.len());
-            self.commit(message.len() as u32);
+            self.commit_in_turn(message.len() as u32);
         }
     }
 }

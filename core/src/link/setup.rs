@@ -101,6 +101,7 @@ impl<Q: QueuePair, C: CompletionQueue> Setup<Q, C> {
             queue_id: qp.id(),
             stats: Stats::default(),
             answers: 0,
+            shortcuts: Default::default(),
         };
         let mut engine = Engine { end, qp, cq, bulk: () };
         for _ in 0..params.receives {
@@ -125,7 +126,7 @@ impl<Q: QueuePair, C: CompletionQueue> Setup<Q, C> {
                 Some(completion) => match completion.event {
                     Event::Received(len) => self.on_hello(len),
                     Event::Immediate(_) => self.stage = Stage::Refused(SetupError::Stranger),
-                    event => self.engine.handle(event),
+                    event => self.engine.handle(&event),
                 },
             }
         }

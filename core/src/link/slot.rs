@@ -42,7 +42,7 @@ impl Slot<'_> {
     #[inline(always)]
     pub fn commit(mut self) {
         // SAFETY: the room was reserved, the tail has not moved since, and this ends the slot.
-        unsafe { self.end.as_mut().commit(self.len) };
+        unsafe { self.end.as_mut().commit(self.payload, self.len) };
     }
 }
 

@@ -47,6 +47,25 @@ pub unsafe trait QueuePair {
     /// The [posting rules](QueuePair).
     unsafe fn write(&mut self, from: Source<'_>, to: Remote, imm: Option<Imm>, flags: Flags);
 
+    /// Posts a WRITE with an immediate, and [rings](Self::ring). This is all that most messages
+    /// take, so a type that chooses among providers overrides it to choose once.
+    ///
+    /// # Safety
+    ///
+    /// The [posting rules](QueuePair).
+    #[inline(always)]
+    unsafe fn write_and_ring(
+        &mut self,
+        from: Source<'_>,
+        to: Remote,
+        imm: Imm,
+        flags: Flags,
+    ) -> Result<(), Fault> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.write(from, to, Some(imm), flags) };
+        self.ring()
+    }
+
     /// Posts a SEND.
     ///
     /// # Safety

@@ -1,5 +1,6 @@
 //! Polling and arming a completion queue.
 
+use core::hint::cold_path;
 use core::mem::offset_of;
 use core::ptr::NonNull;
 
@@ -136,8 +137,10 @@ unsafe impl<P: Platform> CompletionQueue for Mlx5CompletionQueue<P> {
         let event = if is(kind::WRITE_WITH_IMM) {
             Event::Immediate(Imm::new(u32::from_be(imm)))
         } else if is(kind::FINISHED) {
+            cold_path();
             Event::Finished(Ticket(u16::from_be(counter).into()))
         } else {
+            cold_path();
             match receive_status(last_byte, code) {
                 Ok(()) => Event::Received(u32::from_be(len)),
                 Err(status) => Event::Failed(status),

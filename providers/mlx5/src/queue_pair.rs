@@ -142,19 +142,44 @@ impl<P: Platform> Mlx5QueuePair<P> {
         }
     }
 
+    /// # Safety
+    ///
+    /// The payload is within the inline limit.
+    #[inline(never)]
+    unsafe fn write_bytes_and_ring(&mut self, operation: Operation, to: Remote, payload: &[u8]) {
+        // SAFETY: the caller's promise.
+        unsafe { self.post(operation, [remote_segment(to)], Source::Inline(payload)) };
+        self.ring_doorbell();
+    }
+
+    /// The blocks that the device has not been told of.
+    #[inline(always)]
+    fn unrung(&self) -> u16 {
+        self.send.posted().wrapping_sub(self.rung as u16)
+    }
+
     #[inline(always)]
     fn ring_doorbell(&mut self) {
-        let (batch, newest) =
-            (self.send.posted().wrapping_sub(self.rung as u16), self.send.newest());
-        // SAFETY: `newest` is a block of the ring.
-        if batch == self.one_block_batch && unsafe { segments_at(newest) } > 1 {
-            self.update_record();
-            // SAFETY: there is a BlueFlame buffer, and it holds at least a block.
-            unsafe { self.platform.write_block(self.register, newest) };
-            self.finish_doorbell();
-        } else if batch != 0 {
-            self.ring_any(batch);
+        let (batch, newest) = (self.unrung(), self.send.newest());
+        // SAFETY: `newest` is a block of the ring, and then the only new one.
+        unsafe {
+            if batch == self.one_block_batch && segments_at(newest) > 1 {
+                self.ring_with(newest);
+            } else if batch != 0 {
+                self.ring_any(batch);
+            }
         }
+    }
+
+    /// # Safety
+    ///
+    /// There is a BlueFlame buffer, and `block` is the one new block or a copy of it.
+    #[inline(always)]
+    unsafe fn ring_with(&mut self, block: NonNull<Block>) {
+        self.update_record();
+        // SAFETY: the caller's promise; a buffer holds at least a block.
+        unsafe { self.platform.write_block(self.register, block) };
+        self.finish_doorbell();
     }
 
     /// Announces `batch` new blocks: by BlueFlame if they are one entry that suits it, and
@@ -226,6 +251,33 @@ unsafe impl<P: Platform> QueuePair for Mlx5QueuePair<P> {
         };
         // SAFETY: the posting rules.
         unsafe { self.post(operation, [remote_segment(to)], from) };
+    }
+
+    #[inline(always)]
+    unsafe fn write_and_ring(
+        &mut self,
+        from: Source<'_>,
+        to: Remote,
+        imm: Imm,
+        flags: Flags,
+    ) -> Result<(), Fault> {
+        let operation = Operation { opcode: opcode::WRITE_WITH_IMM, imm: imm.value(), flags };
+        let Source::Inline(payload) = from else {
+            // SAFETY: the posting rules.
+            unsafe { self.post(operation, [remote_segment(to)], from) };
+            return self.ring();
+        };
+        if self.unrung().wrapping_add(1) == self.one_block_batch
+            && let Some(block) = self.send.post_words(operation, remote_segment(to), payload)
+        {
+            // The words are still in the CPU's registers, so the ring is not read back.
+            // SAFETY: this is the one new block, and there is a BlueFlame buffer.
+            unsafe { self.ring_with(NonNull::from_ref(&block)) };
+        } else {
+            // SAFETY: the posting rules.
+            unsafe { self.write_bytes_and_ring(operation, to, payload) };
+        }
+        Ok(())
     }
 
     #[inline(always)]

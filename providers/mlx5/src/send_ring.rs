@@ -150,6 +150,36 @@ impl SendRing {
         }
     }
 
+    /// Posts an inline payload of one to three whole words, as a ring's records are, and returns a
+    /// copy of the block. With any other length it does nothing.
+    #[inline(always)]
+    pub(crate) fn post_words(
+        &mut self,
+        operation: Operation,
+        head: Segment,
+        payload: &[u8],
+    ) -> Option<Block> {
+        let (words @ ([_] | [_, _] | [_, _, _]), []) = payload.as_chunks::<8>() else {
+            return None;
+        };
+        let word = |index| words.get(index).map_or(0, |bytes| u64::from_le_bytes(*bytes));
+        // The length word moves the payload on by four bytes.
+        let join = |before: u64, after: u64| (before >> 32 | after << 32).to_le();
+        let length = u64::from(u32::from_le_bytes(length_word_for(payload.len()))) << 32;
+        let segments = [
+            self.control(operation, 2 + inline_segments(payload.len())),
+            head,
+            [join(length, word(0)), join(word(0), word(1))],
+            [join(word(1), word(2)), join(word(2), 0)],
+        ];
+        let entry = self.take_block().cast::<Segment>();
+        for (index, segment) in segments.into_iter().enumerate() {
+            // SAFETY: a block has four segments.
+            unsafe { store_segment(entry.add(index), segment) };
+        }
+        Some(transmute!(segments))
+    }
+
     /// Adds a payload of any length to the newest entry, after its first `head` segments.
     ///
     /// # Safety
@@ -192,24 +222,35 @@ impl SendRing {
         segments: usize,
     ) -> NonNull<Block> {
         const { assert!(N <= 3) };
-        let entry = self.block(self.posted);
-        let control = Control {
-            opcode: U32::new(u32::from(self.posted) << 8 | u32::from(operation.opcode)),
-            segments: U32::new(self.number | segments as u32),
-            reserved: [0; 3],
-            flags: operation.flags.bits(),
-            imm: U32::new(operation.imm),
-        };
-        self.newest = entry;
-        self.posted = self.posted.wrapping_add(1);
+        let control = self.control(operation, segments);
+        let entry = self.take_block();
         // SAFETY: a block has four segments.
         unsafe {
-            store_segment(entry.cast(), transmute!(control));
+            store_segment(entry.cast(), control);
             for (index, segment) in head.iter().enumerate() {
                 store_segment(entry.cast::<Segment>().add(1 + index), *segment);
             }
         }
         entry
+    }
+
+    /// The control segment of the next entry.
+    #[inline(always)]
+    fn control(&self, operation: Operation, segments: usize) -> Segment {
+        transmute!(Control {
+            opcode: U32::new(u32::from(self.posted) << 8 | u32::from(operation.opcode)),
+            segments: U32::new(self.number | segments as u32),
+            reserved: [0; 3],
+            flags: operation.flags.bits(),
+            imm: U32::new(operation.imm),
+        })
+    }
+
+    #[inline(always)]
+    fn take_block(&mut self) -> NonNull<Block> {
+        self.newest = self.block(self.posted);
+        self.posted = self.posted.wrapping_add(1);
+        self.newest
     }
 
     /// Retires every entry up to the one that starts at `counter`, and returns how many those

@@ -130,7 +130,11 @@ impl Channel {
     /// error that is not fatal, such as a timeout, it has not been queued.
     #[inline(always)]
     pub fn send(&self, message: &[u8]) -> Result<()> {
-        self.block("send", &self.send_timeout, || self.link.try_send(message))
+        self.block_rarely(
+            "send",
+            #[inline(always)]
+            move || self.link.try_send(message),
+        )
     }
 
     /// Like [`send`](Self::send), but never blocks.
@@ -160,7 +164,21 @@ impl Channel {
     /// ```
     #[inline(always)]
     pub fn reserve(&self, len: usize) -> Result<Slot<'_>> {
-        self.block("reserve", &self.send_timeout, || self.link.try_reserve(len))
+        loop {
+            if self.link.generation.is_current()
+                && let Ok(slot) = self.link.try_reserve(len)
+            {
+                return Ok(slot);
+            }
+            self.wait_for_room(len)?;
+        }
+    }
+
+    /// It hands over no slot, so that the usual one can stay in the CPU's registers.
+    #[cold]
+    #[inline(never)]
+    fn wait_for_room(&self, len: usize) -> Result<()> {
+        self.block("reserve", &self.send_timeout, || self.link.try_reserve(len).map(drop))
     }
 
     /// Like [`reserve`](Self::reserve), but never blocks.
@@ -175,7 +193,11 @@ impl Channel {
     /// takes a credit or a send-queue slot that is not there.
     #[inline]
     pub fn flush(&self) -> Result<()> {
-        self.block("flush", &self.send_timeout, || self.link.try_flush())
+        self.block_rarely(
+            "flush",
+            #[inline(always)]
+            move || self.link.try_flush(),
+        )
     }
 
     /// Like [`flush`](Self::flush), but never blocks. Repeat it until it succeeds before you

@@ -86,6 +86,19 @@ impl Channel {
         }
     }
 
+    /// [`block`](Self::block), for an attempt that is inlined and may be repeated after any error.
+    #[inline(always)]
+    pub(crate) fn block_rarely(
+        &self,
+        action: &'static str,
+        attempt: impl Fn() -> Attempt<()>,
+    ) -> Result<()> {
+        if self.link.generation.is_current() && attempt().is_ok() {
+            return Ok(());
+        }
+        apart(move || self.block(action, &self.send_timeout, attempt))
+    }
+
     /// Makes one attempt.
     #[inline(always)]
     pub(crate) fn once<T>(
@@ -310,4 +323,11 @@ impl Channel {
         self.events.bell.ring();
         cause
     }
+}
+
+/// Keeps a slow path out of the application's code.
+#[cold]
+#[inline(never)]
+fn apart<R>(call: impl FnOnce() -> R) -> R {
+    call()
 }

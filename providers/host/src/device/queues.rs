@@ -44,6 +44,7 @@ macro_rules! dispatch {
             #[cfg(mlx5)]
             Self::Mlx5($queue) => $call,
             other => {
+                std::hint::cold_path();
                 let $queue = other.$erase();
                 $call
             }
@@ -81,6 +82,41 @@ impl AnyQp {
     }
 }
 
+/// Indirect calls that take their operands in registers. Otherwise the caller would store them
+/// ahead of the choice of provider, for mlx5 too. Each has its namesake's duties in [`QueuePair`].
+impl AnyQp {
+    #[cold]
+    #[inline(never)]
+    unsafe fn write_inline(&mut self, bytes: &[u8], to: Remote, imm: Imm, flags: Flags) -> Rung {
+        // SAFETY: passed on to the caller.
+        unsafe { self.erased_mut().write_and_ring(Source::Inline(bytes), to, imm, flags) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn write_registered(
+        &mut self,
+        (addr, len): (u64, u32),
+        key: u32,
+        to: Remote,
+        imm: Imm,
+        flags: Flags,
+    ) -> Rung {
+        let from = Source::Registered(Local { addr, len, key });
+        // SAFETY: passed on to the caller.
+        unsafe { self.erased_mut().write_and_ring(from, to, imm, flags) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn post_receive(&mut self, addr: u64, len: u32, key: u32) {
+        // SAFETY: passed on to the caller.
+        unsafe { self.erased_mut().post_recv(Local { addr, len, key }) }
+    }
+}
+
+type Rung = Result<(), Fault>;
+
 // SAFETY: every call goes to one provider's queue pair, with the caller's own promises.
 unsafe impl QueuePair for AnyQp {
     fn id(&self) -> u32 {
@@ -95,6 +131,27 @@ unsafe impl QueuePair for AnyQp {
     unsafe fn write(&mut self, from: Source<'_>, to: Remote, imm: Option<Imm>, flags: Flags) {
         // SAFETY: passed on to the caller.
         unsafe { dispatch!(self, erased_mut, |qp| qp.write(from, to, imm, flags)) }
+    }
+
+    #[inline(always)]
+    unsafe fn write_and_ring(
+        &mut self,
+        from: Source<'_>,
+        to: Remote,
+        imm: Imm,
+        flags: Flags,
+    ) -> Result<(), Fault> {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            match (self, from) {
+                #[cfg(mlx5)]
+                (Self::Mlx5(qp), _) => qp.write_and_ring(from, to, imm, flags),
+                (other, Source::Inline(bytes)) => other.write_inline(bytes, to, imm, flags),
+                (other, Source::Registered(Local { addr, len, key })) => {
+                    other.write_registered((addr, len), key, to, imm, flags)
+                }
+            }
+        }
     }
 
     #[inline]
@@ -116,7 +173,13 @@ unsafe impl QueuePair for AnyQp {
     #[inline(always)]
     unsafe fn post_recv(&mut self, into: Local) {
         // SAFETY: passed on to the caller.
-        unsafe { dispatch!(self, erased_mut, |qp| qp.post_recv(into)) }
+        unsafe {
+            match self {
+                #[cfg(mlx5)]
+                Self::Mlx5(qp) => qp.post_recv(into),
+                other => other.post_receive(into.addr, into.len, into.key),
+            }
+        }
     }
 
     #[inline]

@@ -65,7 +65,7 @@ pub unsafe trait Platform {
     ///
     /// # Safety
     ///
-    /// `register` lies in the queue pair's BlueFlame buffer, and `block` in its send ring.
+    /// `register` lies in the queue pair's BlueFlame buffer, and `block` can be read.
     #[inline(always)]
     unsafe fn write_block(&self, register: NonNull<[u64; 8]>, block: NonNull<[u64; 8]>) {
         // Machine words, since the halves of a wider store may leave in either order.
