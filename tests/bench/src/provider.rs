@@ -1,0 +1,100 @@
+//! The mlx5 provider alone, doing what `c/libmlx5.c` does.
+
+use std::hint::black_box;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use immring_core::provider::{
+    Access, Completion, CompletionQueue, Event, Flags, Imm, QueuePair, Remote, Source,
+};
+use immring_mlx5::Mlx5;
+use immring_mlx5_model::Model;
+use immring_verbs::{
+    Context, DeviceQp, Driver, Mapping, ProtectionDomain, QueueSizes, Region, page_size, sys,
+};
+
+use crate::meter::{self, BURST};
+
+type Qp = <Mlx5 as Driver>::Qp;
+type Cq = <Mlx5 as Driver>::Cq;
+
+const DEPTH: u32 = 2 * BURST as u32;
+const MODEL_LID: u16 = 0x11;
+
+pub(crate) fn rows(model: &Model, operations: u64) -> Result<()> {
+    let context = Context::open("mlx5_0")?;
+    let domain = ProtectionDomain::new(&context)?;
+    let mapping = Arc::new(Mapping::new(page_size())?);
+    let memory = Region::register(&domain, &mapping, 0..page_size(), Access::all())?;
+    let mut sent = Mlx5::create_cq(&context, 2 * DEPTH - 1)?;
+    let mut arrived = Mlx5::create_cq(&context, 2 * DEPTH - 1)?;
+    let mut sender = Mlx5::create_qp(&domain, &sent, QueueSizes::new(DEPTH, DEPTH, 8))?;
+    let mut receiver = Mlx5::create_qp(&domain, &arrived, QueueSizes::new(DEPTH, DEPTH, 8))?;
+    connect(&mut sender, receiver.id())?;
+    connect(&mut receiver, sender.id())?;
+
+    for name in ["post", "poll"] {
+        meter::row(name, operations, BURST, |meter| {
+            // SAFETY: the last round's receives have completed, and the memory outlives the queue.
+            (0..BURST).for_each(|_| unsafe { receiver.post_recv(memory.local(0, 8)) });
+            let to = memory.remote().offset(64);
+            meter.run(name == "post", || post(&mut sender, black_box(b"immring!"), to))?;
+            model.settle();
+            meter.run(name == "poll", || poll(&mut arrived))?;
+            let Some(Completion { event: Event::Finished(ticket), .. }) = sent.poll() else {
+                bail!("the burst did not finish");
+            };
+            // SAFETY: the ticket was just polled.
+            ensure!(u64::from(unsafe { sender.retire(ticket) }) == BURST);
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+fn post(qp: &mut Qp, payload: &[u8; 8], to: Remote) -> Result<()> {
+    for index in 0..BURST as u32 {
+        let flags = if index == BURST as u32 - 1 { Flags::SIGNALLED } else { Flags::empty() };
+        // SAFETY: the queue holds two bursts and takes 8 bytes inline, and the last was retired.
+        unsafe { qp.write_and_ring(Source::Inline(payload), to, Imm::new(index), flags) }?;
+    }
+    Ok(())
+}
+
+fn poll(cq: &mut Cq) -> Result<()> {
+    let mut sum = 0;
+    for _ in 0..BURST {
+        let Some(Completion { event: Event::Immediate(imm), .. }) = cq.poll() else {
+            bail!("an immediate is missing");
+        };
+        sum += u64::from(imm.value());
+    }
+    ensure!(sum == (0..BURST).sum(), "an immediate is wrong");
+    Ok(())
+}
+
+fn connect(qp: &mut Qp, peer: u32) -> Result<()> {
+    let attr = sys::ibv_qp_attr {
+        port_num: 1,
+        qp_access_flags: Access::REMOTE_WRITE.bits().into(),
+        path_mtu: sys::IBV_MTU_1024,
+        dest_qp_num: peer,
+        ah_attr: sys::ibv_ah_attr { dlid: MODEL_LID, port_num: 1, ..Default::default() },
+        timeout: 14,
+        retry_cnt: 7,
+        ..Default::default()
+    };
+    let init = sys::IBV_QP_PKEY_INDEX | sys::IBV_QP_PORT | sys::IBV_QP_ACCESS_FLAGS;
+    let path = sys::IBV_QP_AV | sys::IBV_QP_PATH_MTU | sys::IBV_QP_DEST_QPN;
+    let responder = sys::IBV_QP_RQ_PSN | sys::IBV_QP_MAX_DEST_RD_ATOMIC | sys::IBV_QP_MIN_RNR_TIMER;
+    let retries = sys::IBV_QP_TIMEOUT | sys::IBV_QP_RETRY_CNT | sys::IBV_QP_RNR_RETRY;
+    let requester = sys::IBV_QP_SQ_PSN | sys::IBV_QP_MAX_QP_RD_ATOMIC;
+    for (qp_state, mask) in [
+        (sys::IBV_QPS_INIT, init),
+        (sys::IBV_QPS_RTR, path | responder),
+        (sys::IBV_QPS_RTS, retries | requester),
+    ] {
+        qp.modify(&sys::ibv_qp_attr { qp_state, ..attr }, sys::IBV_QP_STATE | mask)?;
+    }
+    Ok(())
+}
