@@ -105,6 +105,13 @@ impl Areas {
         Local { addr: private.addr.wrapping_add(offset.into()), len, key: private.key }
     }
 
+    /// The last byte of the ring's overhang, which no record reaches. iWARP delivers a READ's
+    /// answer as a remote write, so it has to land in the exposed region.
+    pub(crate) fn spare_byte(&self) -> Local {
+        let Remote { addr, key } = self.remote_ring().offset(u64::from(self.offsets.markers) - 1);
+        Local { addr, len: 1, key }
+    }
+
     /// Where the markers start, in either region.
     pub(crate) fn markers_offset(&self) -> u32 {
         self.offsets.markers

@@ -89,6 +89,9 @@ pub struct Params {
     pub notify: Notify,
     /// What the link is for.
     pub service: Service,
+    /// Whether the exposed region also allows remote reads, and its key serves as a local key too.
+    /// Set it on iWARP: probes then read one byte, as an empty READ can end a siw connection.
+    pub readable_ring: bool,
 }
 
 const MAX_DEPTH: u32 = 32_768;
@@ -106,6 +109,7 @@ impl Params {
             max_inline: 92,
             notify: Notify::Auto,
             service: Service::Messages,
+            readable_ring: false,
         }
     }
 

@@ -70,6 +70,7 @@ pub(crate) struct Terms {
     /// Whether a finished WRITE or SEND has reached the peer.
     pub(crate) acknowledged: bool,
     pub(crate) atomics: bool,
+    pub(crate) readable_rings: bool,
 }
 
 impl Terms {
@@ -93,6 +94,7 @@ impl Terms {
             incoming: Mode::Send,
             acknowledged: limits.capabilities.contains(Capabilities::ACKNOWLEDGED),
             atomics: false,
+            readable_rings: false,
         }
     }
 
@@ -132,6 +134,7 @@ impl Terms {
             outgoing: towards(theirs)?,
             incoming: towards(ours)?,
             atomics: common.contains(Offer::ATOMICS),
+            readable_rings: common.contains(Offer::READABLE),
             ..self.with_ring(params.ring_size.min(theirs.ring_size.get()))
         })
     }

@@ -43,7 +43,7 @@ bitflags! {
         const SHUTDOWN = 1 << 1;
         /// Nothing more is posted.
         const FAILED = 1 << 2;
-        /// An empty READ is to be posted.
+        /// A probe is to be posted.
         const PROBE_DUE = 1 << 3;
         /// The next request that can carry a fence must wait for a transfer's READ.
         const FENCE = 1 << 4;

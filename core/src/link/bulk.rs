@@ -16,7 +16,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
             return false;
         };
         let Step::Fragment { operation, local, remote, signalled, last } = step else {
-            self.post_empty_read();
+            self.post_bare_read();
             return true;
         };
         let end = &mut self.end;

@@ -199,19 +199,23 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
         unsafe { self.qp.send(end.source(offset, len), flags) };
     }
 
-    /// The peer's device answers an empty READ by itself, on every transport.
+    /// The peer's device answers a READ by itself, on every transport.
     pub(super) fn post_probe(&mut self) {
-        self.post_empty_read();
+        self.post_bare_read();
         let end = &mut self.end;
         end.state.phase.remove(Phase::PROBE_DUE);
         end.state.queue.until_probe = end.unfinished();
     }
 
-    pub(super) fn post_empty_read(&mut self) {
+    /// A READ that matters only for its answer. It is empty where it may be: a siw peer that is
+    /// busy sending answers an empty one from the last request's segment, and fails.
+    pub(super) fn post_bare_read(&mut self) {
         let end = &mut self.end;
         let flags = end.take_unfenced_slot(Flags::SIGNALLED);
-        // SAFETY: a slot was free, and the request touches no memory.
-        unsafe { self.qp.read(end.terms.peer_ring, end.areas.local(0, 0), flags) };
+        let into =
+            if end.terms.readable_rings { end.areas.spare_byte() } else { end.areas.local(0, 0) };
+        // SAFETY: a slot was free, and the request touches at most a byte that nothing else uses.
+        unsafe { self.qp.read(end.terms.peer_ring, into, flags) };
     }
 
     /// A failure is also recorded, so a caller with no use for the result may drop it.

@@ -58,7 +58,7 @@ pub(crate) enum Step {
         signalled: bool,
         last: bool,
     },
-    /// A signalled, empty READ. On iWARP nothing else shows that a WRITE was accepted.
+    /// A signalled READ, as for a probe. On iWARP nothing else shows that a WRITE was accepted.
     Confirm,
 }
 

@@ -21,6 +21,8 @@ bitflags! {
         /// WRITEs into this end's ring are placed in order.
         const IN_ORDER = 8;
         const ATOMICS = 16;
+        /// The ring's key allows READs.
+        const READABLE = 32;
     }
 }
 
@@ -57,6 +59,7 @@ impl Hello {
         }
         offer.set(Offer::IN_ORDER, device.contains(Capabilities::IN_ORDER_PLACEMENT));
         offer.set(Offer::ATOMICS, device.contains(Capabilities::ATOMICS));
+        offer.set(Offer::READABLE, params.readable_ring);
         Self {
             magic: MAGIC,
             lowest_version: VERSION,

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use immring_core::provider::CompletionQueue;
@@ -98,7 +99,11 @@ impl Handshake {
                 self.progress = Some(progress);
                 return Err(Error::WOULD_BLOCK);
             }
-            Ok(false) => Err(progress.timed_out()),
+            Ok(false) => {
+                let error = progress.timed_out();
+                progress.abandon();
+                Err(error)
+            }
             Err(error) => Err(error),
         };
         result.map_err(|error| self.explain(error))
@@ -113,6 +118,14 @@ impl Handshake {
 impl AsFd for Handshake {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.poller.as_fd()
+    }
+}
+
+impl Drop for Handshake {
+    fn drop(&mut self) {
+        if let Some(progress) = self.progress.take().filter(|_| self.generation.is_current()) {
+            progress.abandon();
+        }
     }
 }
 
@@ -169,6 +182,7 @@ impl Progress {
         if is_iwarp && self.params.notify == Notify::Imm {
             return Err(SetupError::NoImmediates.into());
         }
+        self.params.readable_ring = is_iwarp;
         let factory = self.config.provider.factory(device);
         let domain = ProtectionDomain::new(context)?;
         let (mut qp, mut cq) = source.open(&factory, &domain, &self.params, &self.events.bell)?;
@@ -201,6 +215,14 @@ impl Progress {
         )?;
         channel.in_hub = in_hub;
         Ok(channel)
+    }
+
+    /// An unanswered iWARP dial cannot be cancelled: dropping it waits until the kernel gives up.
+    fn abandon(self) {
+        if !self.established && self.queues.as_ref().is_some_and(|queues| queues.nudges) {
+            // Without a thread, it is dropped here.
+            _ = thread::Builder::new().name("immring-abandon".into()).spawn(move || drop(self));
+        }
     }
 
     fn timed_out(&self) -> Error {

@@ -138,7 +138,9 @@ impl LinkMemory {
                 ))
             })
         };
-        let ring = register(&exposed, Access::LOCAL_WRITE | Access::REMOTE_WRITE)?;
+        // The ring holds only what the peer itself has written, so reading it reveals nothing.
+        let read = if params.readable_ring { Access::REMOTE_READ } else { Access::empty() };
+        let ring = register(&exposed, Access::LOCAL_WRITE | Access::REMOTE_WRITE | read)?;
         let mirror = register(&private, Access::LOCAL_WRITE)?;
         let region = |range: Range<usize>, registration: &Registration, key| {
             // SAFETY: the range lies in the mapping.
