@@ -5,6 +5,7 @@ mod bindings;
 mod cargo;
 mod demo;
 mod devices;
+mod fuzz;
 mod model;
 mod package;
 mod process;
@@ -37,6 +38,8 @@ enum Task {
     Api(api::Args),
     /// Install, depend on and package the last commit as a user would, with no C tools
     Package,
+    /// Fuzz the parsers under AddressSanitizer
+    Fuzz(fuzz::Args),
     /// Regenerate the rdma-core bindings
     Bindings,
 }
@@ -53,6 +56,7 @@ fn main() -> ExitCode {
         Task::Down => provision::down().map(done),
         Task::Api(args) => api::run(args.add, args.setup.install()).map(done),
         Task::Package => package::run().map(done),
+        Task::Fuzz(args) => fuzz::run(args).map(done),
         Task::Bindings => bindings::run(cargo::root()).map(done),
     };
     result.unwrap_or_else(|error| {
