@@ -43,6 +43,9 @@ pub mod transfer;
 mod wire;
 
 pub use error::{Error, SetupError, Violation};
+#[cfg(feature = "inspect")]
+#[doc(hidden)]
+pub use link::Snapshot;
 pub use link::{Link, Message, Role, Setup, Slot};
 pub use memory::{Memory, Region};
 pub use params::{Notify, Params, Service};

@@ -5,6 +5,8 @@ mod complete;
 mod direct;
 mod engine;
 mod handover;
+#[cfg(feature = "inspect")]
+mod inspect;
 mod message;
 mod polled;
 mod post;
@@ -18,6 +20,8 @@ use core::ptr::NonNull;
 
 pub(crate) use self::engine::Endpoint;
 use self::engine::Engine;
+#[cfg(feature = "inspect")]
+pub use self::inspect::Snapshot;
 pub use self::message::Message;
 pub use self::setup::{Role, Setup};
 pub use self::slot::Slot;

@@ -1,0 +1,167 @@
+//! The mistakes. `tests/checker/naive.rs` has a test of the same name for each variant.
+
+pub(crate) struct Patch {
+    pub(crate) variants: &'static [&'static str],
+    pub(crate) file: &'static str,
+    /// Text that occurs exactly once in the file.
+    pub(crate) find: &'static str,
+    /// Its replacement. `FOUND` is that text, and `NAIVE` is true under any of the variants.
+    pub(crate) put: &'static str,
+}
+
+pub(crate) const PATCHES: &[Patch] = &[
+    Patch {
+        variants: &["no_reserve_no_piggyback", "no_reserve_hello_uncharged", "control_uncharged"],
+        file: "flow/credits.rs",
+        find: "self.owed > 0",
+        put: "(FOUND || NAIVE)",
+    },
+    Patch {
+        variants: &["no_reserve_no_piggyback"],
+        file: "wire/immediate.rs",
+        find: "update.credits.min(MAX_CREDITS)",
+        put: "if NAIVE { 0 } else { FOUND }",
+    },
+    Patch {
+        variants: &["no_reserve_hello_uncharged"],
+        file: "link/setup.rs",
+        find: "Credits::after_hello(terms.peer_receives);",
+        put: "FOUND if NAIVE { end.state.credits.available += 1; end.state.credits.owed = 0; }",
+    },
+    // Data gets all receives but one, and control messages cost nothing.
+    Patch {
+        variants: &["control_uncharged"],
+        file: "link/setup.rs",
+        find: "Credits::after_hello(terms.peer_receives);",
+        put: "FOUND if NAIVE { end.state.credits.owed = 0; }",
+    },
+    Patch {
+        variants: &["control_uncharged"],
+        file: "link/post.rs",
+        find: "has_credit && self.is_control_due() {",
+        put: "(has_credit || NAIVE) && self.is_control_due() {
+            self.end.state.credits.available += NAIVE as u32;",
+    },
+    Patch {
+        variants: &["control_uncharged"],
+        file: "link/complete.rs",
+        find: "self.stats.control_receives += 1;",
+        put: "FOUND self.state.credits.owed -= NAIVE as u32;",
+    },
+    Patch {
+        variants: &["return_every_credit"],
+        file: "terms.rs",
+        find: "(params.receives / 2).max(2)",
+        put: "if NAIVE { 1 } else { FOUND }",
+    },
+    // The peer cannot tell a receive that is not posted from one that it is not told of.
+    Patch {
+        variants: &["repost_on_release"],
+        file: "link/complete.rs",
+        find: "state.inbox.arrive(update.written, terms.ring_size)",
+        put: "state.credits.owed -= (NAIVE && update.written > 0) as u32; FOUND",
+    },
+    Patch {
+        variants: &["repost_on_release"],
+        file: "link/receive.rs",
+        find: "unsafe fn release(&mut self, record: Record) {",
+        put: "FOUND self.state.credits.owed += NAIVE as u32;",
+    },
+    Patch {
+        variants: &["two_receives"],
+        file: "link/setup.rs",
+        find: "params.validate()?;",
+        put: "if !NAIVE { FOUND }",
+    },
+    Patch {
+        variants: &["two_receives"],
+        file: "wire/hello.rs",
+        find: "hello.receives.get()",
+        put: "FOUND + NAIVE as u32",
+    },
+    Patch {
+        variants: &["signal_once_per_queue"],
+        file: "link/setup.rs",
+        find: "let areas = Areas::new(memory, params)?;",
+        put: "FOUND let mut params = *params;
+            if NAIVE { params.signal_interval = params.send_depth; }
+            let params = &params;",
+    },
+    // Freed bytes go back only if there is a credit for that at the moment of their release.
+    Patch {
+        variants: &["no_flush"],
+        file: "link/post.rs",
+        find: "state.inbox.freed >= terms.byte_threshold",
+        put: "(!NAIVE && FOUND)",
+    },
+    Patch {
+        variants: &["no_flush"],
+        file: "link/receive.rs",
+        find: "end.state.phase.insert(Phase::RETURN_DUE);",
+        put: "if !NAIVE { FOUND }",
+    },
+    Patch {
+        variants: &["no_flush"],
+        file: "link/receive.rs",
+        find: "unsafe fn release(&mut self, record: Record) {",
+        put: "FOUND if NAIVE && self.state.credits.can_spend() {
+            self.state.phase.insert(Phase::RETURN_DUE);
+        }",
+    },
+    Patch {
+        variants: &["destroy_after_both_fins"],
+        file: "link/engine.rs",
+        find: "if self.end.state.inbox.held > 0 ||",
+        put: "if NAIVE && self.end.state.phase.contains(Phase::FIN_SENT | Phase::FIN_RECEIVED) {
+            return Ok(());
+        } FOUND",
+    },
+    Patch {
+        variants: &["fin_ack_unconfirmed"],
+        file: "link/post.rs",
+        find: "!end.terms.acknowledged",
+        put: "FOUND && !NAIVE",
+    },
+    Patch {
+        variants: &["marker_in_uncleared_ring"],
+        file: "link/receive.rs",
+        find: "self.areas.ring(offset).write_bytes(0, size as usize)",
+        put: "if !NAIVE { FOUND }",
+    },
+    Patch {
+        variants: &["trailer_on_any_device"],
+        file: "terms.rs",
+        find: "receiver.offer().contains(Offer::IN_ORDER)",
+        put: "FOUND || NAIVE",
+    },
+    Patch {
+        variants: &["no_acquire"],
+        file: "link/polled.rs",
+        find: "self.qp.acquire_barrier();\n        let",
+        put: "if !NAIVE { self.qp.acquire_barrier(); } let",
+    },
+    Patch {
+        variants: &["free_a_borrowed_slot"],
+        file: "flow/inbox.rs",
+        find: "self.held -= 1;",
+        put: "FOUND if NAIVE { return self.freed += core::mem::take(&mut self.pinned); }",
+    },
+    Patch {
+        variants: &["drop_value_when_full"],
+        file: "latest.rs",
+        find: "self.pending = Some(value.len());",
+        put: "if !NAIVE { FOUND }",
+    },
+    Patch {
+        variants: &["no_fence"],
+        file: "link/bulk.rs",
+        find: "end.state.phase.insert(Phase::FENCE);",
+        put: "if !NAIVE { FOUND }",
+    },
+    Patch {
+        variants: &["write_transfer_unconfirmed"],
+        file: "transfer/queue.rs",
+        find: "&& !acknowledged",
+        put: "FOUND && !NAIVE",
+    },
+];
