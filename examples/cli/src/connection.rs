@@ -22,6 +22,21 @@ pub(crate) struct Flags {
     /// How to wait [default: sleep, or spin with `--notify poll`]
     #[arg(long, value_name = "HOW")]
     wait: Option<Wait>,
+    /// How long to spin before sleeping
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds, hide_short_help = true)]
+    spin: Option<Duration>,
+    /// Receives kept posted, which bound the peer's flushes in flight
+    #[arg(long, value_name = "N", hide_short_help = true)]
+    receives: Option<u32>,
+    /// Requests in flight
+    #[arg(long, value_name = "N", hide_short_help = true)]
+    send_depth: Option<u32>,
+    /// Ask for a completion for one request in this many [default: half the send depth]
+    #[arg(long, value_name = "N", hide_short_help = true)]
+    signal_interval: Option<u32>,
+    /// Copy batches up to this long into the work request
+    #[arg(long, value_name = "BYTES", hide_short_help = true)]
+    max_inline: Option<u32>,
     /// The RDMA device, such as mlx5_0 [default: the address decides]
     #[arg(long, value_name = "NAME")]
     device: Option<String>,
@@ -114,6 +129,11 @@ impl Flags {
         });
         let peer_timeout = self.peer_timeout.map(|timeout| (!timeout.is_zero()).then_some(timeout));
         config = set(config, wait, Config::wait);
+        config = set(config, self.spin, Config::spin_before_sleep);
+        config = set(config, self.receives, Config::receives);
+        config = set(config, self.send_depth, Config::send_depth);
+        config = set(config, self.signal_interval, Config::signal_interval);
+        config = set(config, self.max_inline, Config::max_inline);
         config = set(config, self.ring_size, Config::ring_size);
         config = set(config, self.max_message, Config::max_message);
         config = set(config, self.device.clone(), Config::device);
