@@ -1,6 +1,7 @@
 //! Builds, provisions and tests immring.
 
 mod api;
+mod bench;
 mod bindings;
 mod cargo;
 mod demo;
@@ -26,6 +27,8 @@ enum Task {
     Demo(demo::Args),
     /// Set up and run every check and test
     Test(test::Args),
+    /// Measure immring beside its peers, and compare the ratios with the targets
+    Bench(bench::Args),
     /// Run a command in a QEMU guest that has the devices rxe0 and siw0
     Vm(vm::Args),
     /// Run a command on a software model of an mlx5 NIC, as device mlx5_0
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo(args) => demo::run(args).map(done),
         Task::Test(args) => test::run(args),
+        Task::Bench(args) => bench::run(args),
         Task::Vm(args) => vm::run(args),
         Task::Mlx5Model(args) => model::run(args),
         Task::Up(args) => provision::up(args).map(done),

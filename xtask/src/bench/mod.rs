@@ -1,0 +1,120 @@
+//! `cargo xtask bench`: immring and its peers in one run, so that every target is a ratio.
+
+mod chart;
+mod cpu;
+mod memory;
+mod model;
+mod report;
+mod soft;
+mod sweep;
+mod tool;
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use immring_guest::{Guest, RXE, SIW, packages};
+
+use self::model::Model;
+use self::report::Table;
+use self::tool::Bench;
+use crate::cargo;
+use crate::setup::Setup;
+
+const CHART: &str = "docs/performance.svg";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    setup: Setup,
+    /// Exit with status 1 if a target is missed
+    #[arg(long)]
+    check: bool,
+    /// Run just these parts, and leave the chart alone
+    #[arg(long, value_name = "PART", value_delimiter = ',')]
+    only: Vec<Part>,
+    /// How many times the guest repeats each measurement
+    #[arg(long, value_name = "N", default_value_t = 7, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Part {
+    /// Instructions and nanoseconds on the mlx5 model, beside libmlx5 and UCX
+    Mlx5,
+    /// Cost with more messages, a larger ring and idle channels
+    Growth,
+    /// A channel's memory, as the guest's kernel counts it
+    Memory,
+    /// Rates and latency on rxe in the guest, beside perftest and rstream
+    Rxe,
+    /// The same on siw
+    Siw,
+    /// Each default beside its alternatives (only on request)
+    Defaults,
+    /// Each peer's settings beside their alternatives (only on request)
+    Peers,
+}
+
+const USUAL: [Part; 5] = [Part::Mlx5, Part::Growth, Part::Memory, Part::Rxe, Part::Siw];
+
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    let start = Instant::now();
+    let parts = if args.only.is_empty() { &USUAL[..] } else { &args.only };
+    let (immring, driver) = build()?;
+    let mut tables = Vec::new();
+    let mut show = |table: Table| {
+        println!("{table}");
+        tables.push(table);
+    };
+
+    if parts.iter().any(|part| matches!(part, Part::Mlx5 | Part::Growth)) {
+        let model = Model::prepare(driver.clone(), args.setup.install())?;
+        if parts.contains(&Part::Mlx5) {
+            cpu::costs(&model)?.into_iter().for_each(&mut show);
+        }
+        if parts.contains(&Part::Growth) {
+            show(cpu::growth(&model)?);
+        }
+    }
+    if parts.iter().any(|part| !matches!(part, Part::Mlx5 | Part::Growth)) {
+        packages::require(tool::PACKAGES, args.setup.install())?;
+        let guest = Guest::boot(args.setup.guest())?;
+        let bench = Bench::new(&guest, &immring, args.rounds.into());
+        for part in parts {
+            match part {
+                Part::Mlx5 | Part::Growth => {}
+                Part::Memory => show(memory::table(&guest, &driver)?),
+                Part::Rxe => show(soft::table(&bench, RXE)?),
+                Part::Siw => show(soft::table(&bench, SIW)?),
+                Part::Defaults => sweep::defaults(&bench)?,
+                Part::Peers => sweep::peers(&bench)?,
+            }
+        }
+        guest.switch_off()?;
+    }
+
+    if args.only.is_empty() {
+        fs::write(cargo::root().join(CHART), chart::draw(&tables)).context(CHART)?;
+        println!("wrote {CHART}");
+    }
+    let verdicts: Vec<_> =
+        tables.iter().flat_map(|table| &table.rows).filter_map(|row| row.is_met()).collect();
+    let met = verdicts.iter().filter(|&&met| met).count();
+    println!("{met} of {} targets met, in {} s", verdicts.len(), start.elapsed().as_secs());
+    Ok(if args.check && met < verdicts.len() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// The `immring` command and the driver in `tests/bench`, with cargo's own release profile.
+fn build() -> Result<(PathBuf, PathBuf)> {
+    let packages = ["--package", "immring-cli", "--package", "immring-bench"];
+    let programs = cargo::build(cargo::command("build").arg("--release").args(packages))?;
+    let find = |name| {
+        let program = programs.iter().find(|program| program.target.name == name);
+        program.map(|program| program.executable.clone()).context("a program was not built")
+    };
+    Ok((find("immring")?, find("immring-bench")?))
+}

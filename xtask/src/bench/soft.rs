@@ -1,0 +1,144 @@
+//! Rates and latency on the kernel's rxe and siw, in the guest.
+
+use anyhow::Result;
+use immring_guest::{Device, RXE};
+
+use super::report::Target::{self, AtLeast, AtMost};
+use super::report::{Row, Table, median};
+use super::tool::Statistic::{self, Mean, Median, Rate};
+use super::tool::{Bench, program};
+
+pub(super) const COALESCED: &str = "immring perf bw --size 64 --count 400000 --batch 512";
+pub(super) const FLUSHED: &str = "immring perf bw --size 64 --count 6000";
+pub(super) const LARGE: &str = "immring perf bw --size 64KiB --count 400";
+pub(super) const LATENCY: &str = "immring perf lat --size 64 --count 1500";
+
+struct Contest {
+    work: &'static str,
+    statistic: Statistic,
+    ours: String,
+    /// Of several, the one with the best median counts.
+    peers: &'static [&'static str],
+    target: Target,
+}
+
+fn contests(device: Device) -> Vec<Contest> {
+    let contest = |work, statistic, ours: &str, flags: &str, peers, target| Contest {
+        work,
+        statistic,
+        ours: format!("{ours} {flags}"),
+        peers,
+        target,
+    };
+    if device == RXE {
+        const BATCHED: &[&str] = &[
+            "ib_write_bw -s 64 -n 8192 -N -I 64 -l 16 -Q 16",
+            "ib_send_bw -s 64 -n 8192 -N -I 64 -l 16 -Q 16",
+            "rstream -S 64 -C 3000 -I 1",
+        ];
+        vec![
+            contest("64 B, coalesced", Rate, COALESCED, "", BATCHED, AtLeast(10.0)),
+            contest(
+                "64 B, one by one",
+                Rate,
+                FLUSHED,
+                "",
+                &["ib_send_bw -s 64 -n 6000 -N -I 64"],
+                AtLeast(0.9),
+            ),
+            contest("64 KiB", Rate, LARGE, "", &["ib_write_bw -s 65536 -n 400 -N"], AtLeast(0.9)),
+            contest(
+                "64 B latency, median",
+                Median,
+                LATENCY,
+                "",
+                &["ib_send_lat -s 64 -n 1500 -I 64"],
+                AtMost(1.1),
+            ),
+            contest(
+                "64 B latency, mean",
+                Mean,
+                LATENCY,
+                "",
+                &["rstream -S 64 -C 1 -I 1500"],
+                AtMost(0.8),
+            ),
+        ]
+    } else {
+        const BATCHED: &[&str] = &[
+            "ib_write_bw -s 64 -n 8192 -N -I 64 -l 16 -Q 16",
+            "ib_send_bw -s 64 -n 8192 -N -I 64 -l 16 -Q 16",
+            "rstream -S 64 -C 3000 -I 1",
+        ];
+        vec![
+            contest("64 B, coalesced", Rate, COALESCED, "", BATCHED, AtLeast(10.0)),
+            contest(
+                "64 B, one by one",
+                Rate,
+                FLUSHED,
+                "",
+                &["rstream -S 64 -C 3000 -I 1"],
+                AtLeast(1.0),
+            ),
+            contest("64 KiB", Rate, LARGE, "", &["ib_write_bw -s 65536 -n 400 -N"], AtLeast(0.9)),
+            contest(
+                "64 B latency, mean",
+                Mean,
+                LATENCY,
+                "",
+                &["rstream -S 64 -C 1 -I 1500"],
+                AtMost(0.8),
+            ),
+        ]
+    }
+}
+
+pub(super) fn table(bench: &Bench<'_>, device: Device) -> Result<Table> {
+    let rows = contests(device).into_iter().map(|contest| contest.hold(bench, device));
+    Ok(Table {
+        title: format!("{} in the guest, median of {} ratios", device.name, bench.rounds),
+        against: "Peer",
+        charted: true,
+        rows: rows.collect::<Result<_>>()?,
+    })
+}
+
+impl Contest {
+    fn hold(self, bench: &Bench<'_>, device: Device) -> Result<Row> {
+        let lines: Vec<_> = [&*self.ours].into_iter().chain(self.peers.iter().copied()).collect();
+        let mut results = interleave(bench, device, &lines, self.statistic)?.into_iter();
+        let ours = results.next().expect("ours is the first line");
+        let merit = |results: &[f64]| {
+            median(results.iter().copied()) * if self.statistic == Rate { 1.0 } else { -1.0 }
+        };
+        let peers = self.peers.iter().zip(results);
+        let (peer, theirs) =
+            peers.max_by(|a, b| merit(&a.1).total_cmp(&merit(&b.1))).expect("there is a peer");
+        Ok(Row {
+            work: self.work.into(),
+            peer: program(peer).into(),
+            unit: self.statistic.unit(),
+            target: self.target,
+            pairs: ours.into_iter().zip(theirs).collect(),
+        })
+    }
+}
+
+/// Each line's result in each round. The lines take turns, and the order changes with the round,
+/// so that none gains from a drift in the machine's speed.
+pub(super) fn interleave(
+    bench: &Bench<'_>,
+    device: Device,
+    lines: &[&str],
+    statistic: Statistic,
+) -> Result<Vec<Vec<f64>>> {
+    let mut results = vec![Vec::new(); lines.len()];
+    let mut order: Vec<_> = (0..lines.len()).collect();
+    for _ in 0..bench.rounds {
+        for &index in &order {
+            results[index].push(bench.run(device, lines[index])?.get(statistic)?);
+        }
+        order.reverse();
+    }
+    Ok(results)
+}
