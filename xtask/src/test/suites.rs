@@ -60,6 +60,7 @@ fn has_library(chosen: &[String]) -> Result<bool> {
 pub(super) fn device(session: &mut Session) -> Result<Tally> {
     let name = session.args.device.as_deref().context("no device is named")?;
     let environment = device_environment(name, RdmaDevice::named(name)?.address()?);
+    environment.iter().for_each(|(variable, value)| println!("{variable}={value}"));
     run(session, Place::AnyDevice, &Launch { environment, ..Launch::default() })
 }
 
@@ -93,7 +94,6 @@ pub(super) fn two_hosts(session: &mut Session) -> Result<Tally> {
 fn device_environment(name: &str, address: Option<IpAddr>) -> Vec<(&'static str, String)> {
     let bootstrap = if address.is_some() { "cm" } else { "tcp" };
     let address = address.unwrap_or(Ipv4Addr::LOCALHOST.into());
-    println!("on {name}, connecting by {bootstrap} at {address}");
     vec![
         ("IMMRING_TEST_DEVICE", name.into()),
         ("IMMRING_TEST_ADDR", address.to_string()),
