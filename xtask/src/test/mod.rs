@@ -29,6 +29,7 @@ const TEST_PACKAGES: &[&str] = &[
     "iproute2",
     "libibverbs-dev",
     "librdmacm-dev",
+    "libucx-dev",
     "ibverbs-providers",
     "ibverbs-utils",
     "rdmacm-utils",

@@ -23,7 +23,7 @@ fn workspace(name: &str, body: &str) -> TempDir {
     });
     script(root, "cargo", &format!("echo '{artifact}'"));
     let installed = "gcc libc6-dev iproute2 libibverbs-dev librdmacm-dev ibverbs-providers \
-        ibverbs-utils rdmacm-utils perftest";
+        ibverbs-utils rdmacm-utils perftest libucx-dev";
     script(root, "dpkg-query", &format!("printf 'installed %s\\n' {installed}"));
     directory
 }

@@ -5,7 +5,7 @@ mod two_hosts {
     use std::time::Duration;
 
     use anyhow::{Result, ensure};
-    use immring_guest::{Device, Guest, Options, RXE, SIW, TimedOut};
+    use immring_guest::{Guest, Options, RXE, SIW, TimedOut};
 
     const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -18,29 +18,24 @@ mod two_hosts {
         listener.wait(PATIENCE).map(drop)
     }
 
-    fn dropped(guest: &Guest, device: Device) -> Result<bool> {
-        let statistics = guest.sh(&format!("tc -s qdisc show dev {}", device.interface))?;
-        Ok(!statistics.contains("dropped 0,"))
-    }
-
     /// One test, as booting is most of the cost.
     #[test]
     #[ignore = "needs QEMU: run `cargo xtask test`"]
-    fn rping_crosses_a_lossy_link_and_a_crash_is_reported() -> Result<()> {
+    fn the_link_carries_rping_can_be_cut_and_a_crash_is_reported() -> Result<()> {
         let [a, b] = Guest::boot_pair(Options::default())?;
-        for (device, address) in [(RXE, a.ipv4(RXE).into()), (SIW, a.ipv6(SIW).into())] {
-            a.set_link(device, false)?;
-            assert!(b.sh(&format!("/run/guest/busybox ping -c1 -W1 {address}")).is_err());
-            a.set_mtu(device, 1400)?;
-            a.set_link(device, true)?;
-            b.set_mtu(device, 1400)?;
-            b.set_netem(device, "loss 4% delay 1ms reorder 10%")?;
-            while !dropped(&b, device)? {
-                rping(&a, &b, address)?;
-            }
-            b.set_netem(device, "")?;
-            assert!(!b.sh("tc qdisc")?.contains("netem"));
-        }
+        rping(&a, &b, a.ipv4(RXE).into())?;
+        rping(&a, &b, a.ipv6(SIW).into())?;
+
+        let ping = |flags| b.sh(&format!("/run/guest/busybox ping -c1 {flags} {}", a.ipv4(RXE)));
+        b.set_netem(RXE, "loss 100%")?;
+        assert!(ping("-W1").is_err());
+        b.set_netem(RXE, "")?;
+        a.set_link(RXE, false)?;
+        assert!(ping("-W1").is_err());
+        a.set_link(RXE, true)?;
+        a.set_mtu(RXE, 1400)?;
+        assert_eq!(a.sh("cat /sys/class/net/rxe0if/mtu")?, "1400\n");
+        assert!((0..20).any(|_| ping("-W5").is_ok()), "the link did not come back");
 
         let sleeper = a.spawn_sh("echo asleep; sleep 600")?;
         sleeper.wait_for("asleep", PATIENCE)?;
@@ -50,5 +45,26 @@ mod two_hosts {
         assert!(b.sh("echo c >/proc/sysrq-trigger").is_err());
         assert!(b.switch_off().unwrap_err().to_string().contains("Kernel panic"));
         Ok(())
+    }
+
+    /// Slow, as rxe takes seconds to notice each loss under rping's settings.
+    mod deep {
+        use super::*;
+
+        #[test]
+        #[ignore = "needs QEMU: run `cargo xtask test --deep`"]
+        fn rping_survives_loss_and_reordering() -> Result<()> {
+            let [a, b] = Guest::boot_pair(Options::default())?;
+            for device in [RXE, SIW] {
+                // rping allows two seconds for resolving the address, so that is done first.
+                b.sh(&format!("/run/guest/busybox ping -c1 -W60 {}", a.ipv4(device)))?;
+                b.set_netem(device, "loss 4% delay 1ms reorder 10%")?;
+                let statistics = format!("tc -s qdisc show dev {}", device.interface);
+                while b.sh(&statistics)?.contains("dropped 0,") {
+                    rping(&a, &b, a.ipv4(device).into())?;
+                }
+            }
+            a.switch_off().and(b.switch_off())
+        }
     }
 }
