@@ -79,6 +79,8 @@ impl Inbox {
             let skippable = at.is_multiple_of(MARK_BYTE_SPAN) && marks.get(mark(at).0) == Some(&0);
             passed += if skippable { MARK_BYTE_SPAN } else { UNIT };
         }
+        // A forked child has lost the marks, and must still be able to drop its messages.
+        let passed = passed.min(self.pinned);
         self.pinned -= passed;
         self.freed += passed;
     }

@@ -10,7 +10,7 @@ pub fn page_size() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
-/// Zeroed pages that share nothing with the heap, and that a forked child does not inherit.
+/// Zeroed pages that share nothing with the heap, and in which a forked child finds only zeros.
 #[derive(Debug)]
 pub struct Mapping {
     start: NonNull<u8>,
@@ -36,9 +36,10 @@ impl Mapping {
         }
         let start = os::created("map memory", start.cast())?;
         let mapping = Self { start, len, generation: Generation::current() };
-        // Copy-on-write after a fork could leave the device with the child's pages.
+        // Copy-on-write after a fork could leave the device with the child's pages. Leaving a
+        // hole instead would crash a child that still has a reference.
         // SAFETY: the range is the mapping just made.
-        let code = unsafe { libc::madvise(start.as_ptr().cast(), len, libc::MADV_DONTFORK) };
+        let code = unsafe { libc::madvise(start.as_ptr().cast(), len, libc::MADV_WIPEONFORK) };
         os::check("keep memory from forked children", code)?;
         Ok(mapping)
     }
@@ -55,7 +56,7 @@ impl Mapping {
         self.len
     }
 
-    /// The process in which the memory exists.
+    /// The process whose device may use the memory.
     #[inline]
     pub fn generation(&self) -> Generation {
         self.generation
@@ -64,7 +65,7 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // In a child, something else may have taken these addresses.
+        // With RDMAV_FORK_SAFE, a child has holes here, which something else may have filled.
         if self.generation.is_current() {
             // SAFETY: the mapping is ours, and every registration of it has ended.
             let code = unsafe { libc::munmap(self.start.as_ptr().cast(), self.len) };

@@ -9,22 +9,18 @@ fn an_unknown_device_is_refused() {
 }
 
 #[test]
-fn a_child_neither_inherits_a_mapping_nor_unmaps_its_successor() {
+fn a_child_finds_zeros_in_a_mapping_and_changes_nothing() {
     if !alone() {
         return;
     }
     let (mapping, parent) = (Mapping::new(100).unwrap(), Generation::current());
     let start = mapping.as_ptr();
     assert_eq!(start.addr().get() % page_size(), 0);
-    let _mapping = in_forked_child(mapping, |mapping| {
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
-        // SAFETY: the call replaces nothing, and the read follows its success.
-        unsafe {
-            let successor = libc::mmap(start.as_ptr().cast(), 1, libc::PROT_READ, flags, -1, 0);
-            drop(mapping);
-            successor == start.as_ptr().cast() && start.read_volatile() == 0 && !parent.is_current()
-        }
-    });
+    // SAFETY: the mapping outlives each use, and nothing else refers to it.
+    let swap = |byte| unsafe { start.replace(byte) };
+    swap(1);
+    let _mapping = in_forked_child(mapping, |_mapping| swap(2) == 0 && !parent.is_current());
+    assert_eq!(swap(0), 1);
     assert!(parent.is_current());
 }
 
