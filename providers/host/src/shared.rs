@@ -5,12 +5,18 @@ use std::mem::{self, ManuallyDrop};
 use std::ops::{Deref, DerefMut};
 use std::sync::{Mutex, MutexGuard};
 
+use immring_verbs::Generation;
+
 use crate::channel::Attempt;
 use crate::os::lock;
-use crate::{Channel, Message, Slot};
+use crate::{Channel, Message, Result, Slot, Stats};
 
 #[derive(Debug)]
-pub(crate) struct SharedChannel(Mutex<Channel>);
+pub(crate) struct SharedChannel {
+    channel: Mutex<Channel>,
+    generation: Generation,
+    pub(crate) max_message: usize,
+}
 
 /// The lock, held.
 pub(crate) struct Locked<'a> {
@@ -20,11 +26,21 @@ pub(crate) struct Locked<'a> {
 
 impl SharedChannel {
     pub(crate) fn new(channel: Channel) -> Self {
-        Self(Mutex::new(channel))
+        Self {
+            generation: channel.link.generation,
+            max_message: channel.max_message(),
+            channel: Mutex::new(channel),
+        }
     }
 
-    pub(crate) fn lock(&self) -> Locked<'_> {
-        Locked { owner: self, guard: lock(&self.0) }
+    /// Fails in a forked child, where a thread that no longer exists may hold the lock.
+    pub(crate) fn lock(&self) -> Result<Locked<'_>> {
+        self.generation.check()?;
+        Ok(Locked { owner: self, guard: lock(&self.channel) })
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        self.lock().map(|channel| channel.stats()).unwrap_or_default()
     }
 }
 
@@ -43,7 +59,7 @@ impl<'a> Locked<'a> {
     }
 
     /// The message must not be dropped while the lock is held.
-    pub(crate) fn try_recv(&self) -> crate::Result<Option<SharedMessage<'a>>> {
+    pub(crate) fn try_recv(&self) -> Result<Option<SharedMessage<'a>>> {
         Ok(self.guard.try_recv()?.map(|message| self.share(message)))
     }
 
@@ -85,11 +101,11 @@ impl<'a> Deref for SharedMessage<'a> {
 
 impl Drop for SharedMessage<'_> {
     fn drop(&mut self) {
-        let channel = self.owner.lock();
+        let Ok(channel) = self.owner.lock() else { return };
         // SAFETY: it is not used again.
         unsafe { ManuallyDrop::drop(&mut self.message) };
         // Another thread may be asleep in `close`, waiting for just this.
-        if channel.link.peer_has_shut_down() && channel.check_process().is_ok() {
+        if channel.link.peer_has_shut_down() {
             _ = channel.link.poll();
         }
     }
@@ -118,8 +134,9 @@ impl SharedSlot<'_> {
 
     /// Queues the message. The next flush sends all queued messages as one.
     pub fn commit(mut self) {
-        let _locked = self.owner.lock();
-        if let Some(slot) = self.slot.take() {
+        if let Ok(_locked) = self.owner.lock()
+            && let Some(slot) = self.slot.take()
+        {
             slot.commit();
         }
     }
@@ -141,9 +158,11 @@ impl DerefMut for SharedSlot<'_> {
 
 impl Drop for SharedSlot<'_> {
     fn drop(&mut self) {
-        if self.slot.is_some() {
-            let _locked = self.owner.lock();
-            self.slot = None;
+        if let Some(slot) = self.slot.take() {
+            match self.owner.lock() {
+                Ok(_locked) => drop(slot),
+                Err(_) => mem::forget(slot),
+            }
         }
     }
 }

@@ -67,8 +67,7 @@ impl Halves {
         timeout: fn(&Channel) -> Option<Duration>,
         mut attempt: impl FnMut(&Locked<'a>) -> Attempt<T>,
     ) -> Result<T> {
-        let mut channel = self.channel.lock();
-        channel.check_process()?;
+        let mut channel = self.channel.lock()?;
         let mut patience = None;
         loop {
             let obstacle = match attempt(&channel) {
@@ -81,7 +80,7 @@ impl Halves {
                     // The lock is not fair, so the other half needs a moment to take it.
                     drop(channel);
                     thread::yield_now();
-                    channel = self.channel.lock();
+                    channel = self.channel.lock()?;
                 }
                 Pause::Sleep(deadline) => channel = self.sleep(channel, deadline)?,
             }
@@ -103,7 +102,7 @@ impl Halves {
         }
         drop(channel);
         let slept = wait_readable(&*self.poller, deadline);
-        let channel = self.channel.lock();
+        let channel = self.channel.lock()?;
         self.sleeping.store(false, Relaxed);
         self.woken.notify_all();
         slept.and_then(|()| channel.attend(Deadline::Now)).map(|()| channel)
@@ -128,7 +127,7 @@ impl Sender {
 
     /// See [`Channel::try_send`].
     pub fn try_send(&self, message: &[u8]) -> Result<()> {
-        self.0.channel.lock().try_send(message)
+        self.0.channel.lock()?.try_send(message)
     }
 
     /// See [`Channel::reserve`].
@@ -138,7 +137,7 @@ impl Sender {
 
     /// See [`Channel::try_reserve`].
     pub fn try_reserve(&self, len: usize) -> Result<SharedSlot<'_>> {
-        let channel = self.0.channel.lock();
+        let channel = self.0.channel.lock()?;
         channel.once("reserve", || channel.attempt_reserve(len))
     }
 
@@ -149,7 +148,7 @@ impl Sender {
 
     /// See [`Channel::try_flush`].
     pub fn try_flush(&self) -> Result<()> {
-        self.0.channel.lock().try_flush()
+        self.0.channel.lock()?.try_flush()
     }
 
     /// See [`Channel::shutdown`].
@@ -176,17 +175,19 @@ impl Sender {
 
     /// See [`Channel::set_send_timeout`].
     pub fn set_timeout(&self, timeout: Option<Duration>) {
-        self.0.channel.lock().set_send_timeout(timeout);
+        if let Ok(channel) = self.0.channel.lock() {
+            channel.set_send_timeout(timeout);
+        }
     }
 
     /// See [`Channel::max_message`].
     pub fn max_message(&self) -> usize {
-        self.0.channel.lock().max_message()
+        self.0.channel.max_message
     }
 
     /// The counters of the whole channel.
     pub fn stats(&self) -> Stats {
-        self.0.channel.lock().stats()
+        self.0.channel.stats()
     }
 
     fn begin_shutdown(&self, channel: &Channel) -> Attempt<()> {
@@ -200,8 +201,8 @@ impl Sender {
 
 impl Drop for Sender {
     fn drop(&mut self) {
-        let channel = self.0.channel.lock();
-        if !self.0.shut_down.load(Relaxed) && channel.check_process().is_ok() {
+        let Ok(channel) = self.0.channel.lock() else { return };
+        if !self.0.shut_down.load(Relaxed) {
             channel.abort(LinkError::Stopped);
         }
     }
@@ -221,7 +222,7 @@ impl Receiver {
 
     /// See [`Channel::try_recv`].
     pub fn try_recv(&self) -> Result<Option<SharedMessage<'_>>> {
-        self.0.channel.lock().try_recv()
+        self.0.channel.lock()?.try_recv()
     }
 
     /// Waits until the [`Sender`] has shut down and the channel has closed cleanly, or has
@@ -238,21 +239,21 @@ impl Receiver {
 
     /// See [`Channel::set_recv_timeout`].
     pub fn set_timeout(&self, timeout: Option<Duration>) {
-        self.0.channel.lock().set_recv_timeout(timeout);
+        if let Ok(channel) = self.0.channel.lock() {
+            channel.set_recv_timeout(timeout);
+        }
     }
 
     /// The counters of the whole channel.
     pub fn stats(&self) -> Stats {
-        self.0.channel.lock().stats()
+        self.0.channel.stats()
     }
 }
 
 impl Drop for Receiver {
     fn drop(&mut self) {
-        let channel = self.0.channel.lock();
+        let Ok(channel) = self.0.channel.lock() else { return };
         self.0.receiving.store(false, Relaxed);
-        if channel.check_process().is_ok() {
-            channel.events.bell.ring();
-        }
+        channel.events.bell.ring();
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use immring_core::{Notify, Role, SetupError};
-use immring_verbs::{Generation, Transport};
+use immring_verbs::Transport;
 use slab::Slab;
 
 use super::Handshake;
@@ -32,7 +32,6 @@ pub(crate) struct Acceptor {
     timer: Timer,
     paused: bool,
     config: Config,
-    generation: Generation,
 }
 
 impl Acceptor {
@@ -60,7 +59,6 @@ impl Acceptor {
             timer,
             paused: false,
             config: config.clone(),
-            generation: Generation::current(),
         })
     }
 
@@ -69,9 +67,8 @@ impl Acceptor {
     }
 
     /// Yields one channel or one failed handshake, or [`ErrorKind::WouldBlock`] once the
-    /// descriptor has nothing left to report.
+    /// descriptor has nothing left to report. The caller has checked for a fork.
     pub(crate) fn poll(&mut self, source: &mut dyn QueueSource) -> Result<Channel> {
-        self.generation.check()?;
         // epoll takes turns among the descriptors that are ready.
         while let Some(key) = self.poller.wait::<1>(Deadline::Now)?.next() {
             match key {

@@ -8,6 +8,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{convert, iter};
 
+use immring_verbs::Generation;
+
 use super::{Acceptor, first_of};
 use crate::device::OwnQueue;
 use crate::os::{Deadline, Poller, lock, wait_readable};
@@ -34,6 +36,7 @@ pub struct Listener<End = Channel> {
     poller: Arc<Poller>,
     address: SocketAddr,
     wrap: fn(Channel) -> End,
+    generation: Generation,
 }
 
 impl Listener {
@@ -52,7 +55,13 @@ impl<End> Listener<End> {
     ) -> Result<Self> {
         let acceptor = first_of(address, |address| Acceptor::bind(address, config))?;
         let (poller, address) = (acceptor.poller.clone(), acceptor.local_addr());
-        Ok(Self { acceptor: Mutex::new(acceptor), poller, address, wrap })
+        Ok(Self {
+            acceptor: Mutex::new(acceptor),
+            poller,
+            address,
+            wrap,
+            generation: Generation::current(),
+        })
     }
 
     /// Blocks until one peer's handshake has succeeded or failed.
@@ -68,6 +77,8 @@ impl<End> Listener<End> {
     /// Like [`accept`](Self::accept), but never blocks. In an event loop, call it until it would
     /// block, and then wait for the listener's descriptor to become readable.
     pub fn try_accept(&self) -> Result<End> {
+        // In a forked child, a thread that no longer exists may hold the lock.
+        self.generation.check()?;
         lock(&self.acceptor).poll(&mut OwnQueue).map(self.wrap)
     }
 

@@ -158,7 +158,9 @@ impl Hub {
     /// Reports the channel as ready again, after the others that are. With this, a server can
     /// bound the work that it does for one peer in one turn.
     pub fn requeue(&self, id: ChannelId) {
-        if let Some(&Stage::Open { inbox, .. }) = self.stage(id) {
+        if let Some(&Stage::Open { inbox, .. }) = self.stage(id)
+            && self.generation.is_current()
+        {
             self.pool.list(inbox);
         }
     }

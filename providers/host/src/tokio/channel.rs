@@ -105,17 +105,17 @@ impl Channel {
 
     /// The longest message, in either direction.
     pub fn max_message(&self) -> usize {
-        self.channel.lock().max_message()
+        self.channel.max_message
     }
 
     /// The peer's address. A simulated channel has none.
     pub fn peer_addr(&self) -> Option<SocketAddr> {
-        self.channel.lock().peer_addr()
+        self.channel.lock().ok()?.peer_addr()
     }
 
     /// The counters.
     pub fn stats(&self) -> Stats {
-        self.channel.lock().stats()
+        self.channel.stats()
     }
 
     pub(super) fn poll_send(&self, context: &mut Context<'_>, message: &[u8]) -> Poll<Result<()>> {
@@ -139,7 +139,7 @@ impl Channel {
     }
 
     pub(super) fn peer_has_shut_down(&self) -> bool {
-        self.channel.lock().link.peer_has_shut_down()
+        self.channel.lock().is_ok_and(|channel| channel.link.peer_has_shut_down())
     }
 
     /// Returns `Pending` only after an attempt that was made while the queue was armed.
@@ -151,8 +151,7 @@ impl Channel {
     ) -> Poll<Result<T>> {
         // Without this, a task whose messages never run out would never let another run.
         let budget = ready!(coop::poll_proceed(context));
-        let channel = self.channel.lock();
-        channel.check_process()?;
+        let channel = self.channel.lock()?;
         loop {
             match attempt(&channel) {
                 Err(LinkError::WouldBlock) => {}
