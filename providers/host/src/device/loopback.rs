@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use immring_sim::{Fabric, Options, SharedFabric, Side};
+use immring_sim::{Fabric, Options, SharedFabric, Side, Transport};
 use immring_verbs::Generation;
 
 use crate::Result;
@@ -12,6 +12,7 @@ use crate::os::{Bell, lock};
 #[derive(Clone, Debug)]
 pub(crate) struct Loopback {
     pub(crate) side: Side,
+    pub(super) has_atomics: bool,
     inner: Arc<Inner>,
 }
 
@@ -25,10 +26,11 @@ struct Inner {
 impl Loopback {
     /// Each side's bell stands in for its completion and connection events.
     pub(crate) fn pair(options: Options, [a, b]: [Arc<Bell>; 2]) -> Result<[Self; 2]> {
+        let has_atomics = options.transport != Transport::Iwarp;
         let fabric = Mutex::new(Fabric::new(options)?);
         let bells = [(Side::A, a), (Side::B, b)];
         let inner = Arc::new(Inner { fabric, bells, generation: Generation::current() });
-        Ok([Side::A, Side::B].map(|side| Self { side, inner: inner.clone() }))
+        Ok([Side::A, Side::B].map(|side| Self { side, has_atomics, inner: inner.clone() }))
     }
 
     pub(crate) fn is_peer_gone(&self) -> bool {

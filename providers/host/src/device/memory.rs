@@ -30,7 +30,7 @@ pub(crate) struct Registration {
 #[derive(Debug)]
 enum Handle {
     Device(immring_verbs::Region),
-    Sim(#[expect(dead_code, reason = "held for its destructor")] SimRegion),
+    Sim(SimRegion),
 }
 
 #[derive(Debug)]
@@ -50,11 +50,11 @@ impl Domain {
         }
     }
 
-    /// Whether the device takes registrations for atomics. The simulated one always does.
+    /// Whether the device takes registrations for atomics.
     pub(crate) fn has_atomics(&self) -> bool {
         match self {
             Self::Device(domain) => domain.context().device().limits.atomics,
-            Self::Sim(_) => true,
+            Self::Sim(loopback) => loopback.has_atomics,
         }
     }
 
@@ -100,7 +100,7 @@ impl Registration {
     pub(crate) fn deregister(self) -> Result<()> {
         match self.handle {
             Handle::Device(region) => Ok(region.deregister()?),
-            Handle::Sim(_) => Ok(()),
+            Handle::Sim(region) => Ok(region.mapping.generation().check()?),
         }
     }
 }
