@@ -19,7 +19,9 @@ bitflags! {
     pub(crate) struct Sources: u64 {
         const COMPLETION = 1;
         const CONNECTION = 2;
-        /// The device's asynchronous events, which all its channels share.
+        /// The device's asynchronous events. All its channels share that descriptor, so none
+        /// watches it: Linux would then allow only 500 of them in an event loop. They look at
+        /// each tick instead, and when a flush says that something has failed.
         const DEVICE = 4;
         const TIMER = 8;
         /// Another thread, the simulated device, or a hub's queue.
@@ -57,14 +59,13 @@ impl Events {
         if let Some(cq) = cq.device() {
             cq.watch().set_waker(waker);
             self.watch(cq.event_fd(), Sources::COMPLETION)?;
-            self.watch(cq.watch().context().async_fd(), Sources::DEVICE)?;
         }
         Ok(())
     }
 
     /// The sources that are readable, waiting for the first until `deadline`.
     pub(crate) fn wait(&self, deadline: Deadline) -> Result<Sources> {
-        Ok(self.poller.wait::<5>(deadline)?.map(Sources::from_bits_truncate).collect())
+        Ok(self.poller.wait::<4>(deadline)?.map(Sources::from_bits_truncate).collect())
     }
 
     /// Takes the events that come from the device, and returns its failure, if it reports one.

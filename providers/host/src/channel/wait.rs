@@ -229,7 +229,10 @@ impl Channel {
         self.take_events(ready, Sources::empty())
     }
 
-    fn take_events(&self, ready: Sources, keep: Sources) -> Result<()> {
+    fn take_events(&self, mut ready: Sources, keep: Sources) -> Result<()> {
+        if ready.contains(Sources::TIMER) && !self.in_hub {
+            ready |= Sources::DEVICE;
+        }
         if ready.contains(Sources::DEVICE) {
             self.domain.dispatch_events()?;
         }
@@ -310,6 +313,11 @@ impl Channel {
             return first;
         }
         self.link.fail(cause);
+        if cause == LinkError::Device(Status::Flushed) {
+            // The device may know the reason behind the flush.
+            _ = self.take_events(Sources::DEVICE, Sources::empty());
+            cause = self.link.failure().unwrap_or(cause);
+        }
         let mut peer = self.peer.borrow_mut();
         // A device that has stopped answering need not be dead: its owner may just have left.
         if cause == LinkError::Device(Status::RetriesExhausted) && peer.is_gone(&self.events) {

@@ -143,9 +143,6 @@ impl Progress {
                 self.queues.insert(queues)
             }
         };
-        if ready.contains(Sources::DEVICE) {
-            queues.domain.dispatch_events()?;
-        }
         let setup = queues.greeting.setup();
         // SAFETY: this connects, arms and reads events, and does nothing else.
         let (qp, cq) = unsafe { setup.queues() };
