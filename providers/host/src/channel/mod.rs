@@ -73,6 +73,7 @@ pub struct Channel {
     pub(crate) transfers_started: Cell<u64>,
 }
 
+// A debug build inlines no fast path: a copy at every call makes it slow to compile.
 impl Channel {
     pub(crate) fn assemble(
         link: OwnedLink,
@@ -128,7 +129,7 @@ impl Channel {
 
     /// Sends one message, behind any that were committed. On success it is on its way; after an
     /// error that is not fatal, such as a timeout, it has not been queued.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn send(&self, message: &[u8]) -> Result<()> {
         self.block_rarely(
             "send",
@@ -138,7 +139,7 @@ impl Channel {
     }
 
     /// Like [`send`](Self::send), but never blocks.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_send(&self, message: &[u8]) -> Result<()> {
         self.once("send", || {
             self.link.try_send(message).inspect_err(|_| self.refused_len.set(message.len()))
@@ -162,7 +163,7 @@ impl Channel {
     /// assert_eq!(channel.stats().writes, 1);
     /// # Ok::<(), immring::Error>(())
     /// ```
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn reserve(&self, len: usize) -> Result<Slot<'_>> {
         loop {
             if self.link.generation.is_current()
@@ -182,7 +183,7 @@ impl Channel {
     }
 
     /// Like [`reserve`](Self::reserve), but never blocks.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_reserve(&self, len: usize) -> Result<Slot<'_>> {
         self.once("reserve", || {
             self.link.try_reserve(len).inspect_err(|_| self.refused_len.set(len))
@@ -214,7 +215,7 @@ impl Channel {
     ///
     /// [`ErrorKind::Pinned`] in place of waiting, if the messages held leave the peer no room for
     /// one of the largest size.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn recv(&self) -> Result<Option<Message<'_>>> {
         self.block("receive", &self.recv_timeout, || self.attempt_recv())?.ok_or_else(pinned)
     }
@@ -230,7 +231,7 @@ impl Channel {
     }
 
     /// Like [`recv`](Self::recv), but never blocks.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_recv(&self) -> Result<Option<Message<'_>>> {
         self.once("receive", || Ok(self.link.try_recv()?.map(Message)))
     }
