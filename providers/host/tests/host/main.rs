@@ -1,0 +1,25 @@
+//! The public API, on the simulated device and on real ones.
+
+#[macro_use]
+mod rig;
+
+mod allocation;
+#[cfg(feature = "tokio")]
+mod asynchronous;
+mod census;
+mod channel;
+mod closing;
+mod errors;
+mod field_cases;
+mod fork;
+mod hub;
+mod isolation;
+mod latest;
+mod listener;
+mod server;
+mod split;
+mod spy;
+mod support;
+mod transfers;
+mod transfers_refused;
+mod waiting;

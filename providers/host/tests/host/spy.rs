@@ -1,0 +1,156 @@
+//! A provider from outside the crate: plain verbs, with a view of what the channel asks of it.
+
+use std::cell::{Cell, RefCell};
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use immring::Provider;
+use immring_core::provider::{
+    Atomic, Completion, CompletionQueue, Fault, Flags, Imm, Limits, Local, QueuePair, Remote,
+    Source, Ticket,
+};
+use immring_verbs::sys::{ibv_qp_attr, ibv_qp_attr_mask};
+use immring_verbs::{
+    Context, DeviceCq, DeviceQp, Driver, Plain, PlainCq, PlainQp, ProtectionDomain, QueueSizes,
+    Result, Watch,
+};
+
+pub(crate) const SPY: Provider = Provider::of::<Spy<()>>();
+
+thread_local! {
+    /// Called just before and just after each poll and each arming on this thread.
+    pub(crate) static HOOK: RefCell<Option<Box<dyn FnMut()>>> = const { RefCell::new(None) };
+    /// Where this thread's last WRITE went.
+    pub(crate) static LAST_WRITE: Cell<Option<Remote>> = const { Cell::new(None) };
+}
+
+#[derive(Debug)]
+struct Spy<Inner>(Inner);
+
+fn hooked<T>(call: impl FnOnce() -> T) -> T {
+    let hook = || HOOK.with_borrow_mut(|hook| hook.iter_mut().for_each(|hook| hook()));
+    hook();
+    let result = call();
+    hook();
+    result
+}
+
+// SAFETY: the queues are those of the plain provider.
+unsafe impl Driver for Spy<()> {
+    const NAME: &'static str = "spy";
+    type Cq = Spy<PlainCq>;
+    type Qp = Spy<PlainQp>;
+
+    fn create_cq(context: &Arc<Context>, entries: u32) -> Result<Self::Cq> {
+        Plain::create_cq(context, entries).map(Spy)
+    }
+
+    fn create_qp(
+        domain: &Arc<ProtectionDomain>,
+        cq: &Self::Cq,
+        sizes: QueueSizes,
+    ) -> Result<Self::Qp> {
+        Plain::create_qp(domain, &cq.0, sizes).map(Spy)
+    }
+}
+
+// SAFETY: every call is passed on, and no hook uses the link that called it.
+unsafe impl CompletionQueue for Spy<PlainCq> {
+    fn poll(&mut self) -> Option<Completion> {
+        hooked(|| self.0.poll())
+    }
+
+    fn arm(&mut self) -> Result<(), Fault> {
+        hooked(|| self.0.arm())
+    }
+}
+
+impl DeviceCq for Spy<PlainCq> {
+    fn event_fd(&self) -> BorrowedFd<'_> {
+        self.0.event_fd()
+    }
+
+    fn take_events(&mut self) -> Result<u32> {
+        self.0.take_events()
+    }
+
+    fn capacity(&self) -> u32 {
+        self.0.capacity()
+    }
+
+    fn watch(&self) -> &Watch {
+        self.0.watch()
+    }
+}
+
+// SAFETY: every call is passed on, with the caller's own promises.
+unsafe impl QueuePair for Spy<PlainQp> {
+    fn id(&self) -> u32 {
+        self.0.id()
+    }
+
+    fn limits(&self) -> Limits {
+        self.0.limits()
+    }
+
+    unsafe fn write(&mut self, from: Source<'_>, to: Remote, imm: Option<Imm>, flags: Flags) {
+        LAST_WRITE.set(Some(to));
+        // SAFETY: passed on to the caller.
+        unsafe { self.0.write(from, to, imm, flags) }
+    }
+
+    unsafe fn send(&mut self, from: Source<'_>, flags: Flags) {
+        // SAFETY: passed on to the caller.
+        unsafe { self.0.send(from, flags) }
+    }
+
+    unsafe fn read(&mut self, from: Remote, into: Local, flags: Flags) {
+        // SAFETY: passed on to the caller.
+        unsafe { self.0.read(from, into, flags) }
+    }
+
+    unsafe fn atomic(&mut self, operation: Atomic, at: Remote, into: Local, flags: Flags) {
+        // SAFETY: passed on to the caller.
+        unsafe { self.0.atomic(operation, at, into, flags) }
+    }
+
+    unsafe fn post_recv(&mut self, into: Local) {
+        // SAFETY: passed on to the caller.
+        unsafe { self.0.post_recv(into) }
+    }
+
+    unsafe fn retire(&mut self, ticket: Ticket) -> u32 {
+        // SAFETY: passed on to the caller.
+        unsafe { self.0.retire(ticket) }
+    }
+
+    fn acquire_barrier(&self) {
+        self.0.acquire_barrier();
+    }
+
+    fn release_barrier(&self) {
+        self.0.release_barrier();
+    }
+
+    fn ring(&mut self) -> Result<(), Fault> {
+        self.0.ring()
+    }
+
+    fn stop(&mut self) -> Result<(), Fault> {
+        self.0.stop()
+    }
+}
+
+impl DeviceQp for Spy<PlainQp> {
+    fn modify(&mut self, attr: &ibv_qp_attr, mask: ibv_qp_attr_mask) -> Result<()> {
+        self.0.modify(attr, mask)
+    }
+
+    fn established(&mut self) {
+        self.0.established();
+    }
+
+    fn watch(&self) -> &Watch {
+        self.0.watch()
+    }
+}

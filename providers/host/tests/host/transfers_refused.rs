@@ -1,0 +1,148 @@
+//! Transfers that this end or the peer's device refuses.
+
+use std::error::Error as _;
+
+use immring::transfer::{Refusal, Rights, Token, Transfer};
+use immring::{Channel, ErrorKind};
+
+use crate::closing::assert_cut;
+use crate::rig::Rig;
+use crate::support::*;
+
+everywhere!(
+    a_bad_transfer_is_refused_locally_with_its_buffer,
+    a_bad_grant_or_token_is_refused,
+    a_forged_token_touches_nothing_and_ends_the_channel,
+    a_revoked_token_touches_nothing_and_ends_the_channel,
+    a_cut_fails_every_transfer_and_returns_its_buffer,
+);
+
+fn a_bad_transfer_is_refused_locally_with_its_buffer(rig: &Rig) {
+    let (a, b) = rig.pair(&rig.small());
+    let shared = b.shared_buffer(128).unwrap();
+    let grant = |rights| shared.grant(..64, rights).unwrap();
+    let (readable, writable) = (grant(Rights::READ), grant(Rights::WRITE));
+    let (from, to) = (readable.token(), writable.token());
+    let ours = || buffer_of(&a, &[7; 64]);
+    let mut cases = vec![
+        (Transfer::write(ours(), to).offset(1), Refusal::OutsideGrant),
+        (Transfer::read(from, ours()).offset(u64::MAX), Refusal::OutsideGrant),
+        (Transfer::write(ours(), to).range(60..65), Refusal::OutsideBuffer),
+        (Transfer::write(ours(), to).range(..=usize::MAX), Refusal::OutsideBuffer),
+        (Transfer::write(ours(), from), Refusal::NotGranted),
+        (Transfer::read(to, ours()), Refusal::NotGranted),
+        (Transfer::write(buffer_of(&b, &[7; 64]), to), Refusal::ForeignBuffer),
+    ];
+    if a.has_atomics() {
+        let word = grant(Rights::ATOMIC).token();
+        cases.extend([
+            (Transfer::fetch_add(word, 1, ours()).offset(4), Refusal::Misaligned),
+            (Transfer::fetch_add(word, 1, ours()).range(4..12), Refusal::Misaligned),
+            (Transfer::fetch_add(word, 1, ours()).range(..16), Refusal::Misaligned),
+            (Transfer::fetch_add(to, 1, ours()), Refusal::NotGranted),
+        ]);
+    }
+    for (transfer, refusal) in cases {
+        let rejected = a.try_start(transfer, Some(b"never sent")).unwrap_err();
+        let cause = rejected.error.source().unwrap().downcast_ref();
+        assert_eq!(cause, Some(&immring_core::Error::Refused(refusal)));
+        assert_eq!(rejected.error.kind(), ErrorKind::Refused);
+        assert_eq!(*rejected.transfer.into_buffer(), [7; 64]);
+    }
+    let rejected = a.start(Transfer::write(ours(), to), Some(&[0; 2000])).unwrap_err();
+    assert_eq!(rejected.error.kind(), ErrorKind::TooLarge);
+    assert!(a.finish().unwrap().is_none());
+    assert_works(&a, &b);
+    assert_eq!(shared.to_vec(), [0; 128]);
+}
+
+fn a_bad_grant_or_token_is_refused(rig: &Rig) {
+    let (a, _b) = rig.pair(&rig.small());
+    let shared = a.buffer(64).unwrap().into_shared();
+    assert_eq!(kind(shared.grant(..65, Rights::READ)), ErrorKind::Refused);
+    assert_eq!(kind(shared.grant(3..3, Rights::READ)), ErrorKind::Refused);
+    assert_eq!(Token::from_bytes(b"not a token"), Err(Refusal::MalformedToken));
+    assert!(a.buffer(usize::MAX).is_err() && a.shared_buffer(usize::MAX).is_err());
+}
+
+/// The transfer fails, and neither end sees a message or a clean end.
+#[track_caller]
+pub(crate) fn assert_ends_the_channel(a: &Channel, b: &Channel, transfer: Transfer) -> Vec<u8> {
+    a.start(transfer, Some(b"never seen")).unwrap();
+    let finished = promptly(|| a.finish()).unwrap().unwrap();
+    // An iWARP device says why only in passing, as it drops the connection.
+    let expected = [ErrorKind::Access, ErrorKind::Disconnected];
+    for kind in [kind(finished.result), kind(a.send(b"")), kind(promptly(|| b.recv()))] {
+        assert!(expected.contains(&kind), "{kind:?}");
+    }
+    finished.buffer.to_vec()
+}
+
+fn a_forged_token_touches_nothing_and_ends_the_channel(rig: &Rig) {
+    type Forgery = fn(&mut [u8; Token::BYTES]);
+    let other_key: Forgery = |bytes| bytes[7] ^= 0x55;
+    let beyond_the_end: Forgery = |bytes| bytes[14] += 1;
+    let more_rights: Forgery = |bytes| bytes[1] = (Rights::READ | Rights::WRITE).bits();
+    for (forge, rights, writes) in [
+        (other_key, Rights::WRITE, true),
+        (other_key, Rights::READ, false),
+        (beyond_the_end, Rights::WRITE, true),
+        (more_rights, Rights::READ, true),
+        (more_rights, Rights::WRITE, false),
+    ] {
+        let (a, b) = rig.pair(&rig.sleepy());
+        let mut shared = b.shared_buffer(512).unwrap();
+        shared.copy_from(0, &[1; 512]);
+        let grant = shared.grant(..256, rights).unwrap();
+        let mut bytes = grant.token().to_bytes();
+        forge(&mut bytes);
+        let (token, buffer) = (Token::from_bytes(&bytes).unwrap(), buffer_of(&a, &[2; 256]));
+        let transfer =
+            if writes { Transfer::write(buffer, token) } else { Transfer::read(token, buffer) };
+        assert_eq!(assert_ends_the_channel(&a, &b, transfer), [2; 256]);
+        assert_eq!(shared.to_vec(), [1; 512]);
+    }
+}
+
+fn a_revoked_token_touches_nothing_and_ends_the_channel(rig: &Rig) {
+    for writes in [true, false] {
+        let (a, b) = rig.pair(&rig.sleepy());
+        let shared = b.shared_buffer(256).unwrap();
+        let [grant, other] =
+            [(); 2].map(|()| shared.grant(.., Rights::READ | Rights::WRITE).unwrap());
+        let token = grant.token();
+        if writes {
+            grant.revoke().unwrap()
+        } else {
+            drop(grant)
+        }
+        carry_out(&a, Transfer::write(buffer_of(&a, &[1; 256]), other.token())).result.unwrap();
+        let buffer = buffer_of(&a, &[2; 256]);
+        let transfer =
+            if writes { Transfer::write(buffer, token) } else { Transfer::read(token, buffer) };
+        assert_eq!(assert_ends_the_channel(&a, &b, transfer), [2; 256]);
+        assert_eq!(shared.to_vec(), [1; 256]);
+    }
+}
+
+fn a_cut_fails_every_transfer_and_returns_its_buffer(rig: &Rig) {
+    let (a, b) = rig.pair(&rig.sleepy());
+    let shared = b.shared_buffer(4096).unwrap();
+    let grant = shared.grant(.., Rights::WRITE).unwrap();
+    drop(b);
+    let write = |len| a.start(Transfer::write(a.buffer(len).unwrap(), grant.token()), None);
+    let mut outstanding = Vec::new();
+    for len in 1..=3 {
+        match write(len) {
+            Ok(id) => outstanding.push((id, len)),
+            Err(rejected) => assert_eq!(rejected.transfer.into_buffer().len(), len),
+        }
+    }
+    for expected in outstanding {
+        let finished = promptly(|| a.finish()).unwrap().unwrap();
+        assert_eq!((finished.id, finished.buffer.len()), expected);
+        assert_cut(kind(finished.result));
+    }
+    assert!(a.finish().unwrap().is_none());
+    assert_cut(kind(a.recv()));
+}
