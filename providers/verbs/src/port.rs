@@ -71,7 +71,7 @@ impl Mtu {
         self.0.ilog2() - 7
     }
 
-    fn from_verbs(code: sys::ibv_mtu) -> Self {
+    pub(crate) fn from_verbs(code: sys::ibv_mtu) -> Self {
         Self(128 << code.clamp(sys::IBV_MTU_256, sys::IBV_MTU_4096))
     }
 }

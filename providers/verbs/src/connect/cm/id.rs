@@ -28,7 +28,8 @@ pub(super) struct Event {
     pub(super) status: i32,
     /// The lesser of the peer's two READ depths.
     pub(super) read_depth: u8,
-    pub(super) has_private_data: bool,
+    /// Its start, padded with zeroes.
+    pub(super) private_data: Option<[u8; 8]>,
     /// The new identifier of a connection request.
     pub(super) request: Option<Id>,
 }
@@ -68,10 +69,16 @@ impl Id {
         }
         // SAFETY: the event is valid until acknowledged. In this port space its parameters are a
         // connection's, or zero.
-        let (event, param) = unsafe {
-            let copy = (raw.read(), (*raw).param.conn);
+        let (event, param, private_data) = unsafe {
+            let (event, param) = (raw.read(), (*raw).param.conn);
+            let private_data = (param.private_data_len > 0).then(|| {
+                let mut start = [0u8; 8];
+                let len = start.len().min(param.private_data_len.into());
+                start.as_mut_ptr().copy_from(param.private_data.cast(), len);
+                start
+            });
             (cm.rdma_ack_cm_event)(raw);
-            copy
+            (event, param, private_data)
         };
         let is_request = event.event == sys::RDMA_CM_EVENT_CONNECT_REQUEST;
         let request = NonNull::new(event.id).filter(|_| is_request);
@@ -79,7 +86,7 @@ impl Id {
             kind: event.event,
             status: event.status,
             read_depth: param.initiator_depth.min(param.responder_resources),
-            has_private_data: param.private_data_len > 0,
+            private_data,
             // SAFETY: a request comes with a new identifier, which is ours.
             request: request.map(|id| unsafe { Self::adopt(cm, id) }).transpose()?,
         }))
@@ -133,9 +140,13 @@ impl Id {
         os::status(unsafe { (self.channel.cm.rdma_connect)(self.id.as_ptr(), &mut offer.into()) })
     }
 
-    pub(super) fn accept(&mut self, offer: Offer) -> io::Result<()> {
-        // SAFETY: the identifier is live, and the parameters point to nothing.
-        os::status(unsafe { (self.channel.cm.rdma_accept)(self.id.as_ptr(), &mut offer.into()) })
+    pub(super) fn accept(&mut self, offer: Offer, private_data: Option<[u8; 8]>) -> io::Result<()> {
+        let mut param = rdma_conn_param::from(offer);
+        if let Some(data) = &private_data {
+            (param.private_data, param.private_data_len) = (data.as_ptr().cast(), data.len() as u8);
+        }
+        // SAFETY: the identifier is live, and so is the data.
+        os::status(unsafe { (self.channel.cm.rdma_accept)(self.id.as_ptr(), &mut param) })
     }
 
     pub(super) fn establish(&mut self) -> io::Result<()> {

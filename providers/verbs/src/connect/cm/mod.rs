@@ -5,6 +5,7 @@
 
 mod address;
 mod id;
+mod mtu;
 
 use std::io;
 use std::net::SocketAddr;
@@ -16,7 +17,7 @@ use rdma_core_sys as sys;
 use self::id::{Event, Id, Offer};
 use super::options::{RETRIES, RNR_TIMER, read_depth, remote_access};
 use super::{BACKLOG, Handshake, Options, dial_error};
-use crate::{Context, DeviceQp, DriverKind, Error, Result, Transport};
+use crate::{Context, DeviceQp, DriverKind, Error, Mtu, Result, Transport};
 
 /// InfiniBand's reasons for a rejection.
 const INVALID_SERVICE_ID: i32 = 8;
@@ -139,7 +140,7 @@ impl Endpoint {
             ..0 => io::Error::from_raw_os_error(event.status.saturating_neg()),
             status => io::Error::other(format!("InfiniBand connection manager status {status}")),
         };
-        let refused = event.status == -libc::ECONNREFUSED && !event.has_private_data;
+        let refused = event.status == -libc::ECONNREFUSED && event.private_data.is_none();
         match event.kind {
             sys::RDMA_CM_EVENT_ADDR_ERROR => self.unresolved(source),
             sys::RDMA_CM_EVENT_ROUTE_ERROR | sys::RDMA_CM_EVENT_UNREACHABLE => {
@@ -187,8 +188,9 @@ impl Endpoint {
     }
 
     /// Moves an InfiniBand or RoCE queue pair to RTS. Each end's own options govern its requests.
-    fn activate(&self, qp: &mut dyn DeviceQp) -> Result<()> {
+    fn activate(&self, qp: &mut dyn DeviceQp, lower_mtu: Option<Mtu>) -> Result<()> {
         let (mut attr, mask) = self.attributes(sys::IBV_QPS_RTR)?;
+        attr.path_mtu = lower_mtu.map_or(attr.path_mtu, |mtu| mtu.to_verbs().min(attr.path_mtu));
         attr.max_dest_rd_atomic = self.read_depth;
         attr.min_rnr_timer = RNR_TIMER;
         qp.modify(&attr, mask)?;
@@ -199,18 +201,24 @@ impl Endpoint {
     }
 
     fn accept(&mut self, context: &Context, qp: &mut dyn DeviceQp, offer: Offer) -> Result<()> {
+        let mut lower_mtu = None;
         // An iWARP queue pair is moved by the kernel.
         if context.device().transport != Transport::Iwarp {
-            self.activate(qp)?;
+            let (path, _) = self.attributes(sys::IBV_QPS_RTR)?;
+            let ours = context.port(path.ah_attr.port_num)?.mtu;
+            lower_mtu = (ours < Mtu::from_verbs(path.path_mtu)).then_some(ours);
+            self.activate(qp, lower_mtu)?;
         }
         self.role = Role::Accepted;
-        self.id.accept(offer).map_err(|source| self.step_failed("accept the connection", source))
+        self.id
+            .accept(offer, lower_mtu.map(mtu::encode))
+            .map_err(|source| self.step_failed("accept the connection", source))
     }
 
-    fn confirm(&mut self, context: &Context, qp: &mut dyn DeviceQp) -> Result<()> {
+    fn confirm(&mut self, context: &Context, qp: &mut dyn DeviceQp, reply: &Event) -> Result<()> {
         // Only now has the connection manager settled the partition.
         self.initialise(context, qp)?;
-        self.activate(qp)?;
+        self.activate(qp, reply.private_data.and_then(mtu::decode))?;
         self.id.establish().map_err(|source| self.step_failed("confirm the connection", source))
     }
 }
@@ -263,7 +271,7 @@ impl Handshake for Endpoint {
             sys::RDMA_CM_EVENT_ESTABLISHED => {}
             sys::RDMA_CM_EVENT_CONNECT_RESPONSE => {
                 self.limit_reads(event.read_depth)?;
-                self.confirm(context, qp)?;
+                self.confirm(context, qp, &event)?;
             }
             _ => return Err(self.failure(&event)),
         }
