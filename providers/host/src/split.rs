@@ -4,8 +4,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, PoisonError};
-use std::thread;
 use std::time::Duration;
+use std::{hint, thread};
 
 use immring_core::{Error as LinkError, Stats};
 
@@ -76,6 +76,12 @@ impl Halves {
             };
             match channel.plan_pause(action, obstacle, timeout(&channel), &mut patience)? {
                 Pause::None => {}
+                // On a busy machine, yielding would give away a whole time slice.
+                Pause::BriefSpin => {
+                    drop(channel);
+                    hint::spin_loop();
+                    channel = self.channel.lock();
+                }
                 Pause::Spin => {
                     // The lock is not fair, so the other half needs a moment to take it.
                     drop(channel);

@@ -62,6 +62,8 @@ pub(crate) struct Patience {
 /// What a blocked call does before its next attempt.
 pub(crate) enum Pause {
     None,
+    /// As a prelude to sleep.
+    BriefSpin,
     Spin,
     /// Until the descriptor is readable. Then it calls [`Channel::attend`].
     Sleep(Deadline),
@@ -130,7 +132,7 @@ impl Channel {
     ) -> Result<()> {
         match self.plan_pause(action, obstacle, timeout, patience)? {
             Pause::None => {}
-            Pause::Spin => hint::spin_loop(),
+            Pause::BriefSpin | Pause::Spin => hint::spin_loop(),
             Pause::Sleep(deadline) => self.attend(deadline)?,
         }
         Ok(())
@@ -161,9 +163,10 @@ impl Channel {
             return Err(Error::new(ErrorKind::TimedOut, "the timeout has passed").during(action));
         }
         if !spin_until.has_passed() {
-            if self.waiting.spin.is_none_or(|spin| spin > BRIEF_SPIN) {
-                self.glance()?;
+            if self.waiting.spin.is_some_and(|spin| spin <= BRIEF_SPIN) {
+                return Ok(Pause::BriefSpin);
             }
+            self.glance()?;
             return Ok(Pause::Spin);
         }
         Ok(if self.arm_queue()? { Pause::None } else { Pause::Sleep(deadline) })
