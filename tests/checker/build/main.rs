@@ -23,7 +23,10 @@ fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed={CORE}");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let mut stale = Vec::new();
-    copy(Path::new(CORE), &out)?;
+    // Outside the checkout, as under `cargo package`, every patch is stale.
+    if Path::new(CORE).exists() {
+        copy(Path::new(CORE), &out)?;
+    }
     for patch in PATCHES {
         let path = out.join(patch.file);
         let source = fs::read_to_string(&path).unwrap_or_default();
