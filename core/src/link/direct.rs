@@ -25,7 +25,7 @@ const CONTROL: Phase = Phase::SHUTDOWN.union(Phase::FIN_RECEIVED).union(Phase::R
 
 /// How far into each ring one comparison stands for several. The general way sets a limit each
 /// time it takes a record, and nothing else can make it too high. Zero is always correct.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Shortcuts {
     /// An outgoing record that ends by here has room, does not wrap and has no trailer.
     write_until: u32,

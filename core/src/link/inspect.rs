@@ -2,6 +2,7 @@
 
 use core::ops::Range;
 
+use super::direct::Shortcuts;
 use super::receive::Record;
 use super::{Link, Message};
 use crate::flow::State;
@@ -11,7 +12,7 @@ use crate::wire::record;
 
 /// All of a link that decides what it does next, apart from memory and the provider.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Snapshot<T>(State, T);
+pub struct Snapshot<T>(State, Shortcuts, T);
 
 #[doc(hidden)]
 impl<Q: QueuePair, C: CompletionQueue, T: Bulk + Clone> Link<Q, C, T> {
@@ -19,15 +20,20 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk + Clone> Link<Q, C, T> {
     /// the link expects them to complete in the order first posted.
     pub fn snapshot(&self) -> Snapshot<T> {
         self.with(|engine| {
-            Snapshot(State { next_receive: 0, ..engine.end.state }, engine.bulk.clone())
+            let state = State { next_receive: 0, ..engine.end.state };
+            Snapshot(state, engine.end.shortcuts, engine.bulk.clone())
         })
     }
 
     /// # Safety
     ///
     /// The snapshot is this link's, and its memory and queues are restored to match.
-    pub unsafe fn restore(&mut self, Snapshot(state, bulk): &Snapshot<T>) {
-        self.with(|engine| (engine.end.state, engine.bulk) = (*state, bulk.clone()));
+    pub unsafe fn restore(&mut self, Snapshot(state, shortcuts, bulk): &Snapshot<T>) {
+        self.with(|engine| {
+            engine.end.state = *state;
+            engine.end.shortcuts = *shortcuts;
+            engine.bulk = bulk.clone();
+        });
     }
 
     /// Brings back a message that was held, and forgotten, when the snapshot was taken.

@@ -120,7 +120,7 @@ pub(crate) const PATCHES: &[Patch] = &[
         variants: &["fin_ack_unconfirmed"],
         file: "link/post.rs",
         find: "!end.terms.acknowledged",
-        put: "FOUND && !NAIVE",
+        put: "FOUND && !(NAIVE && ending == Ending::FIN_ACK)",
     },
     Patch {
         variants: &["marker_in_uncleared_ring"],

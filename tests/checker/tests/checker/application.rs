@@ -20,6 +20,8 @@ pub(crate) enum Call {
     Flush,
     Poll,
     Receive,
+    /// Polls, and waits until the link says that it is readable.
+    AwaitReadable,
     Release(usize),
     Start {
         bulk: Bulk,
@@ -124,6 +126,9 @@ impl Application {
         }
         if self.shut_down && role.service == Service::Messages {
             calls.push(Call::DeliverFin);
+        }
+        if config.sleeps && role.service == Service::Messages {
+            calls.push(Call::AwaitReadable);
         }
         calls.push(Call::Flush);
         if role.service == Service::Writer {

@@ -48,7 +48,7 @@ pub(crate) enum Work {
         fragment: Fragment,
         reads: bool,
     },
-    EmptyRead,
+    Probe,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -80,7 +80,7 @@ pub(crate) enum Packet {
     Write { to: usize, bytes: Rc<[u8]>, imm: Option<u32> },
     Send(Rc<[u8]>),
     Fragment(Fragment),
-    EmptyRead,
+    Probe,
     Disconnect,
 }
 
@@ -177,11 +177,11 @@ impl Device {
         self.disconnected = true;
     }
 
-    /// Whether anything but returns, FIN-ACK and empty READs is still undelivered.
+    /// Whether anything but returns, FIN-ACK and probes is still undelivered.
     pub(crate) fn holds_data_or_fin(&self, private: &[u8]) -> bool {
         self.requests.iter().filter_map(|request| request.work.as_ref()).any(|work| match work {
             Work::Send(from) => !matches!(from.bytes(private), [1, 0 | 2, .., 0, 0, 0, 0]),
-            work => *work != Work::EmptyRead,
+            work => *work != Work::Probe,
         })
     }
 
@@ -197,7 +197,7 @@ impl Device {
 
 impl Work {
     fn reads(&self) -> bool {
-        matches!(self, Self::EmptyRead | Self::Fragment { reads: true, .. })
+        matches!(self, Self::Probe | Self::Fragment { reads: true, .. })
     }
 
     /// Each possible next packet, with what is left afterwards.
@@ -205,7 +205,7 @@ impl Work {
         let packet = match self {
             Self::Send(from) => Packet::Send(from.bytes(private).into()),
             Self::Fragment { fragment, .. } => Packet::Fragment(*fragment),
-            Self::EmptyRead => Packet::EmptyRead,
+            Self::Probe => Packet::Probe,
             &Self::Write { ref from, to, imm, ref pieces } => {
                 let step = |index| {
                     let mut pieces = pieces.clone();

@@ -60,7 +60,7 @@ const fn transferring(transfers: &'static [Bulk]) -> [Role; 2] {
 }
 
 variants! {
-    no_reserve_no_piggyback: roce(Imm, [TWO; 2]) => Deadlock,
+    no_reserve_no_piggyback: roce(Imm, [Role { send_depth: Some(3), ..TWO }; 2]) => Deadlock,
     no_reserve_hello_uncharged: roce(Imm, [QUIET, FEW]) => ReceiverNotReady,
     control_uncharged: roce(Imm, [TWO; 2]) => ReceiverNotReady,
     return_every_credit: roce(Imm, [QUIET; 2]) => EndlessTraffic,

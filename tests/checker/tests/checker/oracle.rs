@@ -27,14 +27,15 @@ impl Direction<'_> {
     /// Nothing can move unless an application starts something. The sender waits in `waits`,
     /// and the receiver in `peer_waits`.
     pub(crate) fn check_at_rest(&self, waits: &[Call], peer_waits: &[Call]) -> Result<(), Flaw> {
-        let receiving = peer_waits.contains(&Call::Receive);
+        let receiving =
+            peer_waits.iter().any(|call| matches!(call, Call::Receive | Call::AwaitReadable));
         // A receiver gives back all it can before it waits. Any other may keep a quarter.
         let promised = if receiving { self.ring } else { self.ring / 4 * 3 };
         let has_reason = |call: &Call| match *call {
             Call::Send(size) | Call::Commit(size) => self.span + size as i32 > promised,
             Call::Start { noted: true, .. } => self.span + NOTE as i32 > promised,
             Call::Close => !self.receiver.shut_down,
-            Call::Receive => true,
+            Call::Receive | Call::AwaitReadable => true,
             _ => false,
         };
         require(waits.iter().all(has_reason) && !self.sender.probing, Flaw::Deadlock)?;

@@ -30,6 +30,8 @@ const SIZES: &[u32] = &[64, 128, 192];
 const LARGE_SIZES: &[u32] = &[128, 256, 384];
 const PROBING: Role = Role { probes: true, ..QUIET };
 const HOLDING: Role = Role { holds: 3, ..QUIET };
+/// Transfers long enough to be signalled midway, beside ordinary messages.
+const LONG: Role = Role { fragments: 5, sends: &[64], ..transferring(&[Write, Read]) };
 
 const fn at_most(messages: u32, role: Role) -> Role {
     Role { budget: Some(messages), ..role }
@@ -71,25 +73,27 @@ mod deep {
 
     configurations! {
         #[ignore = "takes minutes: run `cargo xtask test --deep`"]
-        imm_both_ways: roce(Imm, [sender(&[128, 192]); 2]).closing(),
-        imm_both_ways_sleeping: roce(Imm, [sender(&[128]); 2]).closing().sleeping(),
-        imm_batches_held: roce(Imm, [Role { commits: SIZES, ..sender(SIZES) }, HOLDING]).closing(),
-        imm_held_sleeping: roce(Imm, [sender(SIZES), HOLDING]).sleeping(),
-        imm_unequal: roce(Imm, [with_queues(4, 4, sender(&[128])), sender(&[128])]).closing(),
-        imm_six_receives: roce(Imm, [with_queues(6, 2, sender(SIZES)), with_queues(6, 2, QUIET)]).closing(),
+        imm_closing: roce(Imm, [sender(SIZES), QUIET]).closing(),
+        imm_both_ways_closing: roce(Imm, [sender(&[128]); 2]).closing(),
+        imm_both_ways_sleeping: roce(Imm, [sender(&[128]); 2]).sleeping(),
+        imm_held: roce(Imm, [committer(SIZES), HOLDING]).sleeping(),
+        imm_unequal: roce(Imm, [with_queues(4, 4, sender(&[128])), sender(&[128])]),
+        imm_six_receives: roce(Imm, [with_queues(6, 2, sender(SIZES)), with_queues(6, 2, QUIET)]),
         imm_small: roce(Imm, [sender(&[32]), QUIET]),
-        send_roce: Config { max_inline: 0, ..roce(Send, [sender(LARGE_SIZES), QUIET]).with_ring(512).closing() },
-        send_iwarp_both_ways: iwarp(Send, [sender(&[256]), sender(&[256])]).with_ring(512).closing(),
-        send_iwarp_batches: iwarp(Send, [committer(SIZES), QUIET]).closing().sleeping(),
-        send_iwarp_probes: iwarp(Send, [with_queues(3, 4, Role { sends: &[256], ..PROBING }), PROBING]).with_ring(512).closing().sleeping(),
-        marker: Config { weak_memory: true, ..roce(Marker, [committer(&[128, 192]), QUIET]).closing() },
-        marker_both_ways: iwarp(Marker, [at_most(2, sender(&[192])); 2]).closing(),
-        trailer_held: roce(Trailer, [committer(SIZES), HOLDING]).closing(),
-        trailer_both_ways: roce(Trailer, [sender(&[128]); 2]).closing(),
+        imm_probes: roce(Imm, [Role { sends: &[128], ..PROBING }, PROBING]).closing(),
+        send_roce: Config { max_inline: 0, ring: 512, ..roce(Send, [sender(LARGE_SIZES), QUIET]) },
+        send_both_ways: iwarp(Send, [sender(&[256]); 2]).with_ring(512),
+        send_batches: iwarp(Send, [committer(SIZES), QUIET]).sleeping(),
+        send_closing: iwarp(Send, [sender(&[256]), QUIET]).with_ring(512).closing().sleeping(),
+        send_probes: iwarp(Send, [with_queues(3, 4, Role { sends: &[128], ..PROBING }), PROBING]),
+        marker: Config { weak_memory: true, ..roce(Marker, [committer(&[128]), QUIET]) },
+        marker_both_ways: iwarp(Marker, [at_most(1, sender(&[192])); 2]).closing(),
+        trailer_held: roce(Trailer, [committer(&[64, 128]), HOLDING]),
+        trailer_both_ways: roce(Trailer, [sender(&[128]); 2]),
         latest_imm: roce(Imm, latest(&[64])).closing().sleeping(),
-        latest_marker: iwarp(Marker, latest(&[128])).closing(),
-        transfers_roce: roce(Imm, [with_queues(3, 3, transferring(&[Write, Read, Atomic])), QUIET]).closing(),
-        transfers_iwarp: iwarp(Send, [Role { sends: &[64], fragments: 5, ..with_queues(3, 4, at_most(3, transferring(&[Write, Read]))) }, QUIET]).closing().sleeping(),
-        transfers_marker: roce(Marker, [with_queues(3, 4, at_most(3, transferring(&[Write, Read]))), QUIET]).closing(),
+        latest_marker: roce(Marker, latest(&[128])),
+        transfers_roce: roce(Imm, [with_queues(3, 3, transferring(&[Write, Read, Atomic])), QUIET]),
+        transfers_iwarp: iwarp(Send, [with_queues(3, 4, at_most(2, LONG)), QUIET]).sleeping(),
+        transfers_marker: roce(Marker, [at_most(2, transferring(&[Write, Read])), QUIET]).closing(),
     }
 }

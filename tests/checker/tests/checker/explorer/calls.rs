@@ -112,6 +112,10 @@ impl Caller<'_, '_> {
             (Call::Flush, Service::Writer) => self.writer.try_flush(link)?,
             (Call::Flush, _) => link.try_flush()?,
             (Call::Poll, _) => link.poll()?,
+            (Call::AwaitReadable, _) => {
+                link.poll()?;
+                link.is_readable().then_some(()).ok_or(Error::WouldBlock)?;
+            }
             (Call::Receive | Call::Close, Service::Reader) => self.read_latest(call)?,
             (Call::Receive, _) => self.receive()?,
             (Call::Release(index), _) => self.release(index)?,

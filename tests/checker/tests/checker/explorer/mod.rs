@@ -182,7 +182,7 @@ impl<'a> End<'a> {
             let action = Action::Deliver(match &packet {
                 Packet::Write { .. } => "a WRITE, or a piece of it",
                 Packet::Send(_) => "a SEND",
-                Packet::EmptyRead => "an empty READ",
+                Packet::Probe => "a probe",
                 Packet::Disconnect => "the disconnection",
                 Packet::Fragment(fragment) => {
                     next.application.transfers_done += u32::from(fragment.last);
@@ -221,7 +221,7 @@ impl<'a> End<'a> {
                 state.device.consume_receive(Completion::Received(bytes.clone()))?
             }
             Packet::Fragment(fragment) => state.application.serve(*fragment)?,
-            Packet::EmptyRead => {}
+            Packet::Probe => {}
             Packet::Disconnect if state.application.gone => {}
             Packet::Disconnect => {
                 state.device.disconnect();

@@ -64,6 +64,7 @@ impl Port {
         let mut params =
             Params::new(config.ring).with_send_depth(role.send_depth.unwrap_or(least_depth));
         params.max_message = payload_len(config.largest_record());
+        params.readable_ring = config.transport == Transport::Iwarp;
         params.receives = role.receives;
         params.max_inline = config.max_inline;
         params.notify = match config.form {
@@ -187,7 +188,7 @@ unsafe impl QueuePair for &Port {
 
     unsafe fn read(&mut self, from: Remote, into: Local, flags: Flags) {
         self.require(!flags.contains(Flags::FENCE));
-        let work = if into.len == 0 { Work::EmptyRead } else { self.fragment(into, from, true) };
+        let work = if into.len <= 1 { Work::Probe } else { self.fragment(into, from, true) };
         self.post(work, flags);
     }
 
