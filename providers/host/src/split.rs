@@ -80,7 +80,7 @@ impl Halves {
                 Pause::BriefSpin => {
                     drop(channel);
                     hint::spin_loop();
-                    channel = self.channel.lock();
+                    channel = self.channel.lock()?;
                 }
                 Pause::Spin => {
                     // The lock is not fair, so the other half needs a moment to take it.
