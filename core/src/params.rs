@@ -99,7 +99,8 @@ const MAX_DEPTH: u32 = 32_768;
 impl Params {
     /// The defaults for a ring of `ring_size` bytes.
     pub const fn new(ring_size: u32) -> Self {
-        let depth = min(max(ring_size / 512, 8), 128);
+        // rxe keeps one slot of each queue empty, so 128 would double its queues.
+        let depth = min(max(ring_size / 512, 8), 127);
         Self {
             ring_size,
             max_message: min(ring_size / 4, 4 << 20),

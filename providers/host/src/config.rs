@@ -94,7 +94,7 @@ impl Config {
     }
 
     /// The receives kept posted, which bound the peer's flushes in flight: 3 to 32,768. The
-    /// default is one for every 512 bytes of ring, from 8 to 128.
+    /// default is one for every 512 bytes of ring, from 8 to 127.
     pub fn receives(self, count: u32) -> Self {
         Self { receives: Some(count), ..self }
     }
