@@ -69,7 +69,7 @@ impl<Q: QueuePair, C: CompletionQueue> Link<Q, C, Transfers> {
             }
             let remote = transfer.locate().map_err(Error::Refused)?;
             match note {
-                Some(note) => engine.make_room(note.len())?,
+                Some(note) => engine.make_room_in_turn(note.len())?,
                 None => engine.end.check_writing(0)?,
             }
             if engine.bulk.is_full() {
@@ -81,7 +81,7 @@ impl<Q: QueuePair, C: CompletionQueue> Link<Q, C, Transfers> {
                 return Err(Error::WouldBlock);
             }
             if let Some(note) = note {
-                // SAFETY: `make_room` succeeded, and nothing has been committed since.
+                // SAFETY: `make_room_in_turn` succeeded, and nothing has been committed since.
                 unsafe { engine.end.append(note) };
             }
             engine.post_due();

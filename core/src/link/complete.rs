@@ -17,40 +17,33 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     /// without them is given no more receives.
     #[inline(never)]
     pub(super) fn drain(&mut self) {
-        while self.complete_one() {}
-    }
-
-    /// Handles one completion, if there is one.
-    #[inline(always)]
-    pub(super) fn complete_one(&mut self) -> bool {
-        let Some(completion) = self.cq.poll() else { return false };
-        if completion.queue == self.end.queue_id {
-            self.handle(&completion.event);
+        while let Some(completion) = self.cq.poll() {
+            if completion.queue == self.end.queue_id {
+                self.handle(completion.event);
+            }
         }
-        true
     }
 
     /// Receives are still taken after the connection has failed: an error can be reported ahead
     /// of data that was delivered before it.
     #[inline(always)]
-    pub(super) fn handle(&mut self, event: &Event) {
-        if let Event::Immediate(imm) = *event {
-            let verdict = self.end.on_immediate(imm);
-            return self.conclude(verdict);
-        }
-        cold_path();
-        match *event {
-            Event::Immediate(_) => {}
-            Event::Received(len) => self.take_send(len),
-            Event::Finished(ticket) => self.retire(ticket),
-            Event::Failed(status) => self.end.fail(Error::Device(status)),
-        }
+    pub(super) fn handle(&mut self, event: Event) {
+        let verdict = match event {
+            Event::Immediate(imm) => self.end.on_immediate(imm),
+            Event::Received(len) => self.end.on_send(len),
+            Event::Finished(ticket) => return self.retire(ticket),
+            Event::Failed(status) => return self.end.fail(Error::Device(status)),
+        };
+        self.conclude(verdict);
     }
 
-    #[inline(never)]
-    fn take_send(&mut self, len: u32) {
-        let verdict = self.end.on_send(len);
+    /// Handles the next completion if the provider offers it as an immediate, and says whether.
+    #[inline(always)]
+    pub(super) fn take_immediate(&mut self) -> bool {
+        let Some(imm) = self.cq.poll_immediate(self.end.queue_id) else { return false };
+        let verdict = self.end.on_immediate(imm);
         self.conclude(verdict);
+        true
     }
 
     #[inline(always)]
@@ -66,7 +59,11 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     pub(super) fn repost(&mut self) {
         let end = &mut self.end;
         let index = end.state.next_receive;
-        end.state.next_receive = if index + 1 == end.terms.receives { 0 } else { index + 1 };
+        end.state.next_receive += 1;
+        if end.state.next_receive == end.terms.receives {
+            cold_path();
+            end.state.next_receive = 0;
+        }
         if !end.is(Phase::FAILED) {
             // SAFETY: this buffer's receive has just completed, and nothing borrows it any more.
             unsafe {
@@ -120,6 +117,7 @@ impl Endpoint {
         self.apply(immediate::decode(imm, self.terms.freed_shift))
     }
 
+    #[inline(never)]
     fn on_send(&mut self, len: u32) -> Result<(), Violation> {
         if self.is(Phase::DISTRUSTED) {
             return Err(Violation::Control);

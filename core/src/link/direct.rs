@@ -10,7 +10,7 @@ use core::sync::atomic::{Ordering, compiler_fence};
 
 use super::engine::{Endpoint, Engine};
 use super::receive::Record;
-use super::send::NO_WRITING;
+use super::send::{NO_WRITING, write_header};
 use crate::error::Error;
 use crate::flow::{Outbox, Phase};
 use crate::provider::{CompletionQueue, Flags, QueuePair, Source};
@@ -56,13 +56,15 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
         self.send_in_turn(message)
     }
 
+    /// Returns whether the record can be [committed directly](Endpoint::commit_directly).
     #[inline(always)]
-    pub(super) fn make_room(&mut self, len: usize) -> Result<(), Error> {
+    pub(super) fn make_room(&mut self, len: usize) -> Result<bool, Error> {
         if !seldom(self.end.is(NO_WRITING)) && self.end.fits(len) {
-            return Ok(());
+            return Ok(true);
         }
         cold_path();
-        self.make_room_in_turn(len)
+        self.make_room_in_turn(len)?;
+        Ok(false)
     }
 
     #[inline(always)]
@@ -82,17 +84,18 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
 
     /// Returns whether that has sent everything.
     #[inline(never)]
-    fn flush_directly(&mut self) -> bool {
+    pub(super) fn flush_directly(&mut self) -> bool {
         let end = &mut self.end;
         let Outbox { tail, unsent: len, unannounced, .. } = end.state.outbox;
-        if end.is(OUT_OF_TURN.union(CONTROL))
-            || !(1..=immediate::MAX_WRITTEN).contains(&len)
+        if seldom(end.is(OUT_OF_TURN.union(CONTROL)))
+            || seldom(len == 0 || len > immediate::MAX_WRITTEN)
+            || seldom(len > tail)
+            || seldom(unannounced > 0)
+            || seldom(end.owes_returns())
             || !end.can_write()
-            || len > tail
-            || unannounced > 0
-            || end.owes_returns()
             || self.bulk.transfers().is_some_and(|transfers| transfers.has_unposted())
         {
+            cold_path();
             return false;
         }
         end.state.outbox.unsent = 0;
@@ -101,19 +104,21 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
 
     #[inline(always)]
     pub(super) fn receive(&mut self) -> Result<Option<Record>, Error> {
-        let (state, terms) = (&self.end.state, &self.end.terms);
-        // Credits come due only through completions, so the rest of a batch need not look.
-        let arrived = state.inbox.arrived > 0
-            || (state.credits.owed < terms.credit_threshold
-                && self.complete_one()
-                && self.end.state.inbox.arrived > 0);
+        let arrived = self.end.state.inbox.arrived > 0 || {
+            // Credits come due only through completions, so the rest of a batch need not look.
+            if self.end.state.credits.owed >= self.end.terms.credit_threshold {
+                cold_path();
+                self.post_due();
+            }
+            self.take_immediate()
+        };
         if arrived && let Some(record) = self.end.hand_out_directly() {
             return Ok(Some(record));
         }
         cold_path();
         // Taken apart, so that the shortcut's result need not be in memory too.
-        let Some(Record { payload, len }) = self.receive_in_turn()? else { return Ok(None) };
-        Ok(Some(Record { payload, len }))
+        let Some(Record { header, len }) = self.receive_in_turn()? else { return Ok(None) };
+        Ok(Some(Record { header, len }))
     }
 }
 
@@ -138,12 +143,9 @@ impl Endpoint {
 
     #[inline(always)]
     fn fits(&self, len: usize) -> bool {
-        !seldom(len > self.terms.max_message as usize) && self.ends_in_time(len as u32)
-    }
-
-    #[inline(always)]
-    fn ends_in_time(&self, len: u32) -> bool {
-        self.state.outbox.tail + record::size(len, false) <= self.shortcuts.write_until
+        !seldom(len > self.terms.max_message as usize)
+            && self.state.outbox.tail + record::size(len as u32, false)
+                <= self.shortcuts.write_until
     }
 
     #[inline(always)]
@@ -153,21 +155,13 @@ impl Endpoint {
             && !seldom(self.state.queue.free == 0)
     }
 
-    /// # Safety
-    ///
-    /// As for [`seal`](Self::seal).
+    /// Commits the record at the tail, which [fits](Self::fits) and has its header.
     #[inline(always)]
-    pub(super) unsafe fn commit(&mut self, payload: *mut u8, len: u32) {
-        if !self.ends_in_time(len) {
-            cold_path();
-            // SAFETY: passed on to the caller.
-            return unsafe { self.commit_in_turn(len) };
-        }
+    pub(super) fn commit_directly(&mut self, len: u32) {
         let size = record::size(len, false);
         self.state.outbox.advance(size);
         self.state.outbox.unsent += size;
-        // SAFETY: passed on to the caller.
-        unsafe { self.seal(payload, len) };
+        self.count_message(len);
     }
 
     /// Returns whether the message is on its way.
@@ -187,8 +181,9 @@ impl Endpoint {
         // SAFETY: the record has room at the tail, and no slot is open.
         unsafe {
             payload.copy_from_nonoverlapping(message.as_ptr(), message.len());
-            self.seal(payload, len);
+            write_header(payload, len);
         }
+        self.count_message(len);
         self.state.outbox.advance(size);
         self.write_and_ring(qp, offset, size)
     }
@@ -216,7 +211,7 @@ impl Endpoint {
         rung.map_err(|fault| self.fail(Error::Provider(fault))).is_ok()
     }
 
-    /// Some bytes have arrived. A bad header is left for the general way to refuse.
+    /// A bad header, or one that has not arrived, is left for the general way.
     #[inline(always)]
     fn hand_out_directly(&mut self) -> Option<Record> {
         let (offset, len) = (self.state.inbox.next, self.peek_len());

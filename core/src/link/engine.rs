@@ -88,7 +88,11 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     pub(super) fn flush_in_turn(&mut self) -> Result<(), Error> {
         self.post_due();
         if self.has_due() {
-            self.progress();
+            self.drain();
+            if self.flush_directly() {
+                return Ok(());
+            }
+            self.post_due();
         }
         self.end.health()?;
         if self.has_due() { Err(Error::WouldBlock) } else { Ok(()) }

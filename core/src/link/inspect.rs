@@ -42,8 +42,9 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk + Clone> Link<Q, C, T> {
     ///
     /// These are that message's [`as_ptr`](Message::as_ptr) and length, and it is dropped once.
     pub unsafe fn restore_message(&self, payload: *const u8, len: u32) -> Message<'_> {
+        let header = payload.wrapping_sub(record::HEADER as usize);
         // SAFETY: passed on to the caller.
-        unsafe { Message::new(self.endpoint(), Record { payload, len }) }
+        unsafe { Message::new(self.endpoint(), Record { header, len: len as usize }) }
     }
 
     /// The spans of the private region that the link may read before it writes them again.

@@ -32,7 +32,7 @@ impl Message<'_> {
     /// The length in bytes.
     #[inline(always)]
     pub fn len(&self) -> usize {
-        self.record.len as usize
+        self.record.len
     }
 
     /// Whether the message has no bytes. It is a message all the same, and not an end.
@@ -45,7 +45,7 @@ impl Message<'_> {
     #[inline(always)]
     pub fn copy_to(&self, offset: usize, out: &mut [u8]) -> usize {
         let available = self.len().saturating_sub(offset);
-        let from = self.record.payload.wrapping_add(offset.min(self.len()));
+        let from = self.record.payload().wrapping_add(offset.min(self.len()));
         // Where `out` has a constant length, the first branch compiles to plain moves.
         if out.len() <= available {
             // SAFETY: the span lies within the record, and `out` cannot be in the ring.
@@ -61,7 +61,7 @@ impl Message<'_> {
     /// The first byte, for a system call or foreign code that copies the message.
     #[inline]
     pub fn as_ptr(&self) -> *const u8 {
-        self.record.payload
+        self.record.payload()
     }
 
     /// The bytes, without a copy.
@@ -72,7 +72,7 @@ impl Message<'_> {
     #[inline]
     pub unsafe fn as_bytes(&self) -> &[u8] {
         // SAFETY: the record lies within the ring; the caller vouches that it stays unchanged.
-        unsafe { slice::from_raw_parts(self.record.payload, self.len()) }
+        unsafe { slice::from_raw_parts(self.record.payload(), self.len()) }
     }
 }
 

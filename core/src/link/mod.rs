@@ -76,9 +76,9 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
     /// ring is full, committed messages are flushed.
     #[inline(always)]
     pub fn try_reserve(&self, len: usize) -> Result<Slot<'_>, Error> {
-        self.with(|engine| engine.make_room(len))?;
+        let direct = self.with(|engine| engine.make_room(len))?;
         // SAFETY: `make_room` succeeded, and the slot borrows the link.
-        Ok(unsafe { Slot::open(self.endpoint(), len as u32) })
+        Ok(unsafe { Slot::open(self.endpoint(), len as u32, direct) })
     }
 
     /// Posts all committed messages as one batch, and any returns that are due.

@@ -54,7 +54,9 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
         } else if has_credit && self.is_control_due() {
             self.post_control();
         } else {
-            return self.post_fragment();
+            let transfers = self.bulk.transfers();
+            return transfers.is_some_and(|transfers| transfers.has_unposted())
+                && self.post_fragment();
         }
         true
     }

@@ -20,8 +20,15 @@ use crate::wire::record;
 /// A record that has been handed out.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Record {
-    pub(super) payload: *const u8,
-    pub(super) len: u32,
+    pub(super) header: *const u8,
+    pub(super) len: usize,
+}
+
+impl Record {
+    #[inline(always)]
+    pub(super) fn payload(self) -> *const u8 {
+        self.header.wrapping_add(record::HEADER as usize)
+    }
 }
 
 impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
@@ -114,7 +121,7 @@ impl Endpoint {
     pub(super) fn count_record(&mut self, header: *const u8, len: u32) -> Record {
         self.stats.messages_received += 1;
         self.stats.bytes_received += u64::from(len);
-        Record { payload: header.wrapping_add(record::HEADER as usize), len }
+        Record { header, len: len as usize }
     }
 
     /// Without one record's length, those behind it cannot be found.
@@ -144,10 +151,10 @@ impl Endpoint {
     /// As for [`release`](Self::release).
     #[inline(never)]
     unsafe fn release_with_care(&mut self, record: Record) {
-        let offset = (record.payload.addr() - self.areas.ring(record::HEADER).addr()) as u32;
+        let offset = (record.header.addr() - self.areas.ring(0).addr()) as u32;
         if self.terms.incoming == Mode::Trailer {
             // Any of these bytes may be where a later header or trailer is awaited.
-            let size = Mode::Trailer.record_size(record.len);
+            let size = Mode::Trailer.record_size(record.len as u32);
             // SAFETY: the record was checked to lie in the ring, and is no longer read.
             unsafe { self.areas.ring(offset).write_bytes(0, size as usize) };
         }

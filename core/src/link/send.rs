@@ -86,16 +86,8 @@ impl Endpoint {
         self.areas.mirror(self.state.outbox.tail).wrapping_add(record::HEADER as usize)
     }
 
-    /// Writes the header of the record at the tail.
-    ///
-    /// # Safety
-    ///
-    /// `payload` is the [current one](Self::payload). `len` is at most the largest message, its
-    /// record has room, and no slot covers it.
     #[inline(always)]
-    pub(super) unsafe fn seal(&mut self, payload: *mut u8, len: u32) {
-        // SAFETY: a record with room lies within the mirror and its overhang.
-        unsafe { payload.cast::<[u8; 8]>().sub(1).write(record::header(len)) };
+    pub(super) fn count_message(&mut self, len: u32) {
         self.stats.messages_sent += 1;
         self.stats.bytes_sent += u64::from(len);
     }
@@ -104,18 +96,19 @@ impl Endpoint {
     ///
     /// # Safety
     ///
-    /// As for [`seal`](Self::seal).
+    /// `len` is at most the largest message, its record has room, and no slot covers it.
     #[inline(never)]
     pub(super) unsafe fn commit_in_turn(&mut self, len: u32) {
         let size = self.terms.outgoing.record_size(len);
         // SAFETY: passed on to the caller. The trailer is the record's last byte.
         unsafe {
-            self.seal(self.payload(), len);
+            write_header(self.payload(), len);
             if self.terms.outgoing == Mode::Trailer {
                 self.areas.mirror(self.state.outbox.tail + size - 1).write(record::PRESENT);
             }
         }
         self.state.outbox.append(size, self.terms.ring_size);
+        self.count_message(len);
         self.plan_writing();
     }
 
@@ -123,7 +116,7 @@ impl Endpoint {
     ///
     /// # Safety
     ///
-    /// As for [`seal`](Self::seal).
+    /// As for [`commit_in_turn`](Self::commit_in_turn).
     pub(super) unsafe fn append(&mut self, message: &[u8]) {
         // SAFETY: passed on to the caller.
         unsafe {
@@ -131,4 +124,13 @@ impl Endpoint {
             self.commit_in_turn(message.len() as u32);
         }
     }
+}
+
+/// # Safety
+///
+/// `payload` is that of a record at the tail, which has room.
+#[inline(always)]
+pub(super) unsafe fn write_header(payload: *mut u8, len: u32) {
+    // SAFETY: a record with room lies within the mirror and its overhang.
+    unsafe { payload.cast::<[u8; 8]>().sub(1).write(record::header(len)) };
 }

@@ -1,11 +1,13 @@
 //! Room for one outgoing message.
 
+use core::hint::cold_path;
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 use core::{fmt, slice};
 
 use super::engine::Endpoint;
+use super::send::write_header;
 use crate::flow::Phase;
 
 /// Reserved room for one message, to be filled in place. Dropping it sends nothing.
@@ -16,6 +18,7 @@ pub struct Slot<'a> {
     end: NonNull<Endpoint>,
     payload: *mut u8,
     len: u32,
+    direct: bool,
     link: PhantomData<&'a mut [u8]>,
 }
 
@@ -23,26 +26,44 @@ impl Slot<'_> {
     /// # Safety
     ///
     /// `end` outlives the slot and is otherwise borrowed only within the link's calls. A record
-    /// of `len` has room at its tail, and no other slot is open.
+    /// of `len` has room at its tail, and no other slot is open. `direct` is what
+    /// `make_room` said.
     #[inline(always)]
-    pub(super) unsafe fn open(mut end: NonNull<Endpoint>, len: u32) -> Self {
+    pub(super) unsafe fn open(mut end: NonNull<Endpoint>, len: u32, direct: bool) -> Self {
         // SAFETY: passed on to the caller.
         let endpoint = unsafe { end.as_mut() };
         endpoint.state.phase.insert(Phase::RESERVED);
-        Self { payload: endpoint.payload(), end, len, link: PhantomData }
+        let mut slot = Self { payload: endpoint.payload(), end, len, direct, link: PhantomData };
+        slot.set_len(len);
+        slot
+    }
+
+    /// `len` is no more than was reserved.
+    #[inline(always)]
+    fn set_len(&mut self, len: u32) {
+        self.len = len;
+        // SAFETY: the slot's record is at the tail, and has room.
+        unsafe { write_header(self.payload, len) };
     }
 
     /// Shortens the message to `len` bytes. Does nothing if it is no longer than that.
     #[inline]
     pub fn truncate(&mut self, len: usize) {
-        self.len = len.min(self.len as usize) as u32;
+        self.set_len(len.min(self.len as usize) as u32);
     }
 
     /// Queues the message. The next flush sends all queued messages as one.
     #[inline(always)]
     pub fn commit(mut self) {
         // SAFETY: the room was reserved, the tail has not moved since, and this ends the slot.
-        unsafe { self.end.as_mut().commit(self.payload, self.len) };
+        unsafe {
+            if self.direct {
+                self.end.as_mut().commit_directly(self.len);
+            } else {
+                cold_path();
+                self.end.as_mut().commit_in_turn(self.len);
+            }
+        }
     }
 }
 

@@ -144,6 +144,14 @@ pub unsafe trait CompletionQueue {
     /// Takes the oldest completion.
     fn poll(&mut self) -> Option<Completion>;
 
+    /// A shortcut for the commonest completion. It may take the oldest one if that is an
+    /// [`Event::Immediate`] of the queue pair `queue`, and otherwise leaves it for `poll`.
+    #[inline(always)]
+    fn poll_immediate(&mut self, queue: u32) -> Option<Imm> {
+        let _ = queue;
+        None
+    }
+
     /// Asks for one wake-up at the next completion. One that arrived earlier wakes nobody, so
     /// poll again before sleeping.
     fn arm(&mut self) -> Result<(), Fault>;

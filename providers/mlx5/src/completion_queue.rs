@@ -1,6 +1,5 @@
 //! Polling and arming a completion queue.
 
-use core::hint::cold_path;
 use core::mem::offset_of;
 use core::ptr::NonNull;
 
@@ -100,6 +99,24 @@ impl<P: Platform> Mlx5CompletionQueue<P> {
     pub fn event_received(&mut self) {
         self.events = (self.events + 1) % 4;
     }
+
+    /// The next entry, and the owner bit that it has once it is written: the parity of the lap.
+    #[inline(always)]
+    fn oldest(&self) -> (Entry, u8) {
+        let offset = ((self.consumed & self.mask) * self.entry_bytes) as usize;
+        let lap = self.consumed.wrapping_shr(self.log_entries.into()) as u8 & 1;
+        // SAFETY: the mask keeps the entry within the ring.
+        (Entry(unsafe { self.first.byte_add(offset) }), lap)
+    }
+
+    /// Lets the device write the oldest entry again.
+    #[inline(always)]
+    fn give_back(&mut self) {
+        self.consumed = self.consumed.wrapping_add(1);
+        let consumed = self.consumed & MASK_24;
+        // SAFETY: `attach` was promised the record.
+        unsafe { publish(self.record, offset_of!(CompletionRecord, consumed), consumed) };
+    }
 }
 
 // SAFETY: an entry is read only once the device has handed it over, and after the read barrier.
@@ -107,15 +124,9 @@ impl<P: Platform> Mlx5CompletionQueue<P> {
 unsafe impl<P: Platform> CompletionQueue for Mlx5CompletionQueue<P> {
     #[inline(always)]
     fn poll(&mut self) -> Option<Completion> {
-        let consumed = self.consumed;
-        let offset = ((consumed & self.mask) * self.entry_bytes) as usize;
-        // SAFETY: the mask keeps the entry within the ring.
-        let entry = Entry(unsafe { self.first.byte_add(offset) });
-
-        // The owner bit is the parity of the lap on which the device wrote the entry.
+        let (entry, lap) = self.oldest();
         let last_byte = entry.read::<u8>(offset_of!(Cqe, tail.kind_and_owner));
-        let lap = consumed.wrapping_shr(self.log_entries.into()) as u8;
-        if (last_byte ^ lap) & 1 != 0 || last_byte >> 4 == kind::UNWRITTEN {
+        if last_byte & 1 != lap || last_byte >> 4 == kind::UNWRITTEN {
             return None;
         }
         self.platform.read_barrier();
@@ -127,26 +138,37 @@ unsafe impl<P: Platform> CompletionQueue for Mlx5CompletionQueue<P> {
         let len: u32 = entry.read(offset_of!(Cqe, len));
         let counter: u16 = entry.read(offset_of!(Cqe, tail.counter));
         let code: u8 = entry.read(offset_of!(Cqe, tail.syndrome));
-        let consumed = consumed.wrapping_add(1);
-        self.consumed = consumed;
-        // SAFETY: `attach` was promised the record.
-        unsafe { publish(self.record, offset_of!(CompletionRecord, consumed), consumed & MASK_24) };
+        self.give_back();
 
         let queue = u32::from_be(queue) & MASK_24;
         let is = |kind: u8| last_byte & (0xf0 | FORMAT) == kind << 4;
         let event = if is(kind::WRITE_WITH_IMM) {
             Event::Immediate(Imm::new(u32::from_be(imm)))
         } else if is(kind::FINISHED) {
-            cold_path();
             Event::Finished(Ticket(u16::from_be(counter).into()))
         } else {
-            cold_path();
             match receive_status(last_byte, code) {
                 Ok(()) => Event::Received(u32::from_be(len)),
                 Err(status) => Event::Failed(status),
             }
         };
         Some(Completion { queue, event })
+    }
+
+    #[inline(always)]
+    fn poll_immediate(&mut self, queue: u32) -> Option<Imm> {
+        let (entry, lap) = self.oldest();
+        let last_byte = entry.read::<u8>(offset_of!(Cqe, tail.kind_and_owner));
+        if last_byte & (0xf0 | FORMAT | 1) != kind::WRITE_WITH_IMM << 4 | lap {
+            return None;
+        }
+        self.platform.read_barrier();
+        if u32::from_be(entry.read(offset_of!(Cqe, tail.queue))) & MASK_24 != queue {
+            return None;
+        }
+        let imm = u32::from_be(entry.read(offset_of!(Cqe, imm)));
+        self.give_back();
+        Some(Imm::new(imm))
     }
 
     fn arm(&mut self) -> Result<(), Fault> {

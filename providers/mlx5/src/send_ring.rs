@@ -151,7 +151,8 @@ impl SendRing {
     }
 
     /// Posts an inline payload of one to three whole words, as a ring's records are, and returns a
-    /// copy of the block. With any other length it does nothing.
+    /// copy of the block, to ring with at once: it does not become the [newest](Self::newest).
+    /// With any other length it does nothing.
     #[inline(always)]
     pub(crate) fn post_words(
         &mut self,
@@ -224,6 +225,7 @@ impl SendRing {
         const { assert!(N <= 3) };
         let control = self.control(operation, segments);
         let entry = self.take_block();
+        self.newest = entry;
         // SAFETY: a block has four segments.
         unsafe {
             store_segment(entry.cast(), control);
@@ -248,9 +250,9 @@ impl SendRing {
 
     #[inline(always)]
     fn take_block(&mut self) -> NonNull<Block> {
-        self.newest = self.block(self.posted);
+        let block = self.block(self.posted);
         self.posted = self.posted.wrapping_add(1);
-        self.newest
+        block
     }
 
     /// Retires every entry up to the one that starts at `counter`, and returns how many those

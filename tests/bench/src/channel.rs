@@ -112,11 +112,14 @@ fn reserve_each(channel: &Channel, numbers: Range<u64>) -> Result<()> {
 }
 
 fn send_batches(channel: &Channel, numbers: Range<u64>) -> Result<()> {
-    for first in numbers.step_by(BATCH as usize) {
-        for number in first..first + BATCH {
+    let mut number = numbers.start;
+    while number < numbers.end {
+        let batch_end = number + BATCH;
+        while number < batch_end {
             let mut slot = channel.reserve(MESSAGE_BYTES)?;
             slot.copy_from_slice(&message(number));
             slot.commit();
+            number += 1;
         }
         channel.flush()?;
     }
@@ -125,15 +128,16 @@ fn send_batches(channel: &Channel, numbers: Range<u64>) -> Result<()> {
 
 /// Copies each message out, and checks their sum.
 pub(crate) fn receive(channel: &Channel, numbers: Range<u64>) -> Result<()> {
-    let (mut bytes, mut sum) = ([0; MESSAGE_BYTES], 0_u128);
     let count = numbers.end - numbers.start;
+    let mut missing = u128::from(count * (numbers.start + numbers.end - 1) / 2);
+    let mut bytes = [0; MESSAGE_BYTES];
     for _ in 0..count {
         let message = channel.recv()?.context("the stream ended early")?;
         if message.len() == MESSAGE_BYTES {
             message.copy_to(0, &mut bytes);
-            sum = sum.wrapping_add(u128::from_le_bytes(bytes));
+            missing = missing.wrapping_sub(u128::from_le_bytes(bytes));
         }
     }
-    ensure!(sum == (count * (numbers.start + numbers.end - 1) / 2).into(), "a message is wrong");
+    ensure!(missing == 0, "a message is wrong");
     Ok(())
 }

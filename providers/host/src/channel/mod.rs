@@ -217,7 +217,30 @@ impl Channel {
     /// one of the largest size.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn recv(&self) -> Result<Option<Message<'_>>> {
-        self.block("receive", &self.recv_timeout, || self.attempt_recv())?.ok_or_else(pinned)
+        self.check_process()?;
+        loop {
+            match self.link.try_recv() {
+                Ok(message) => return Ok(message.map(Message)),
+                Err(obstacle) => self.wait_for_message(obstacle)?,
+            }
+        }
+    }
+
+    /// It hands over no message, so that the usual one can stay in the CPU's registers.
+    #[cold]
+    #[inline(never)]
+    fn wait_for_message(&self, obstacle: LinkError) -> Result<()> {
+        if obstacle != LinkError::WouldBlock {
+            return Err(self.explain("receive", obstacle));
+        }
+        if self.link.is_pinned() {
+            return Err(pinned());
+        }
+        self.block("receive", &self.recv_timeout, || {
+            // A failure makes the link readable, and is reported behind what was delivered.
+            _ = self.link.poll();
+            if self.link.is_readable() { Ok(()) } else { Err(LinkError::WouldBlock) }
+        })
     }
 
     /// The outer `None` stands for a wait that might never end.

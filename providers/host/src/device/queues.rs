@@ -242,6 +242,12 @@ unsafe impl CompletionQueue for AnyCq {
         dispatch!(self, erased_mut, |cq| cq.poll())
     }
 
+    #[inline(always)]
+    #[cfg(mlx5)]
+    fn poll_immediate(&mut self, queue: u32) -> Option<Imm> {
+        if let Self::Mlx5(cq) = self { cq.poll_immediate(queue) } else { None }
+    }
+
     fn arm(&mut self) -> Result<(), Fault> {
         self.erased_mut().arm()
     }

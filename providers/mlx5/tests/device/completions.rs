@@ -43,6 +43,27 @@ fn scattered_compressed_and_unknown_entries_are_malformed() {
 }
 
 #[test]
+fn the_shortcut_takes_only_its_own_immediates() {
+    for (last_byte, queue) in (0..=u8::MAX).flat_map(|byte| [(byte, 0xab_cdef), (byte, 7)]) {
+        let [plain, short] = [Bench::new(), Bench::new()].map(|bench| {
+            let cq = bench.cq(|_| {});
+            bench.memory.write(CQ_RING, &entry(last_byte));
+            (cq, bench)
+        });
+        let ((mut plain, _), (mut short, bench)) = (plain, short);
+        let steps = bench.observe(|step, _| step);
+        let (taken, expected) = (short.poll_immediate(queue), plain.poll());
+        match expected {
+            Some(Completion { queue: its, event: Event::Immediate(imm) }) if its == queue => {
+                assert_eq!((taken, short.poll()), (Some(imm), None));
+                assert_eq!(steps.take(), [Step::ReadBarrier]);
+            }
+            _ => assert_eq!((taken, short.poll()), (None, expected), "{last_byte:#x}"),
+        }
+    }
+}
+
+#[test]
 fn a_full_queue_is_read_once_across_every_counter_wrap() {
     let starts = [0, (1 << 16) - 6, (1 << 24) - 6, u32::MAX - 5];
     for (start, entry_bytes) in starts.into_iter().flat_map(|start| [(start, 64), (start, 128)]) {

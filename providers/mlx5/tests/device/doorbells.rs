@@ -1,6 +1,6 @@
 //! What reaches the doorbell record and register, and in which order.
 
-use immring_core::provider::{Flags, QueuePair, Source};
+use immring_core::provider::{Flags, Imm, QueuePair, Source};
 
 use crate::bench::*;
 
@@ -29,6 +29,32 @@ fn blueflame_copies_a_lone_request_to_alternate_buffers() {
         assert_eq!(ring(&bench, &mut qp), register_with(offset, &entry));
         counter = counter.wrapping_add(blocks);
         assert_eq!(bench.memory.read(QP_RECORD + 4, 4), u32::from(counter).to_be_bytes());
+    }
+}
+
+#[test]
+fn writing_and_ringing_in_one_call_does_the_same_as_in_two() {
+    let sources =
+        (0..=40).map(|len| Source::Inline(payload(len))).chain([Source::Registered(LOCAL)]);
+    for (from, earlier) in sources.flat_map(|from| [(from, 0), (from, 1)]) {
+        let [two, one] = [false, true].map(|in_one| {
+            let bench = Bench::new();
+            let mut qp = bench.qp_at(0xffff);
+            (0..earlier).for_each(|_| _ = write_inline(&mut qp, 8));
+            let steps = bench.observe(|step, memory| (step, memory.read(0, SEND_RING + 64 * 64)));
+            let (imm, flags) = (Imm::new(0x0102_0304), Flags::SIGNALLED);
+            // SAFETY: no device executes it.
+            unsafe {
+                if in_one {
+                    qp.write_and_ring(from, REMOTE, imm, flags).unwrap();
+                } else {
+                    qp.write(from, REMOTE, Some(imm), flags);
+                }
+            }
+            qp.ring().unwrap();
+            steps.take()
+        });
+        assert!(!one.is_empty() && one == two, "{from:?} behind {earlier}");
     }
 }
 
