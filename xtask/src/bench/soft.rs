@@ -22,74 +22,30 @@ struct Contest {
     target: Target,
 }
 
+const WRITES: &str = "ib_write_bw -s 64 -n 8192 -N -I 64 -l 64 -Q 64 -t 512";
+const SENDS: &str = "ib_send_bw -s 64 -n 8192 -N -I 64 -l 64 -Q 64";
+const SINGLE_SENDS: &str = "ib_send_bw -s 64 -n 6000 -N -I 64 -Q 64";
+const LARGE_WRITES: &str = "ib_write_bw -s 65536 -n 400 -N -t 8";
+const SEND_LATENCY: &str = "ib_send_lat -s 64 -n 1500 -I 64";
+const STREAM: &str = "rstream -S 64 -C 2000 -I 1 -T b";
+const STREAM_LATENCY: [&str; 2] = ["rstream -S 64 -C 1 -I 1500", "rstream -S 64 -C 1 -I 1500 -T a"];
+
+/// The peers spin, and their settings are the best that `--only peers` found.
+#[rustfmt::skip]
 fn contests(device: Device) -> Vec<Contest> {
-    let contest = |work, statistic, ours: &str, flags: &str, peers, target| Contest {
-        work,
-        statistic,
-        ours: format!("{ours} {flags}"),
-        peers,
-        target,
+    let contest = |work, statistic, ours: &str, flags: &str, peers, target| {
+        Contest { work, statistic, ours: format!("{ours} {flags}"), peers, target }
     };
+    let (spin, roomy) = ("--spin 0.001", "--ring-size 2MiB");
+    let coalesced = contest("64 B, coalesced", Rate, COALESCED, "", &[WRITES, SENDS, STREAM], AtLeast(10.0));
+    let large = contest("64 KiB", Rate, LARGE, roomy, &[LARGE_WRITES], AtLeast(0.9));
+    let mean = contest("64 B latency, mean", Mean, LATENCY, spin, &STREAM_LATENCY, AtMost(0.8));
+    let flushed = |peers, target| contest("64 B, one by one", Rate, FLUSHED, "", peers, target);
     if device == RXE {
-        const BATCHED: &[&str] = &[
-            "ib_write_bw -s 64 -n 8192 -N -I 64 -l 16 -Q 16",
-            "ib_send_bw -s 64 -n 8192 -N -I 64 -l 16 -Q 16",
-            "rstream -S 64 -C 3000 -I 1",
-        ];
-        vec![
-            contest("64 B, coalesced", Rate, COALESCED, "", BATCHED, AtLeast(10.0)),
-            contest(
-                "64 B, one by one",
-                Rate,
-                FLUSHED,
-                "",
-                &["ib_send_bw -s 64 -n 6000 -N -I 64"],
-                AtLeast(0.9),
-            ),
-            contest("64 KiB", Rate, LARGE, "", &["ib_write_bw -s 65536 -n 400 -N"], AtLeast(0.9)),
-            contest(
-                "64 B latency, median",
-                Median,
-                LATENCY,
-                "",
-                &["ib_send_lat -s 64 -n 1500 -I 64"],
-                AtMost(1.1),
-            ),
-            contest(
-                "64 B latency, mean",
-                Mean,
-                LATENCY,
-                "",
-                &["rstream -S 64 -C 1 -I 1500"],
-                AtMost(0.8),
-            ),
-        ]
+        let median = contest("64 B latency, median", Median, LATENCY, spin, &[SEND_LATENCY], AtMost(1.1));
+        vec![coalesced, flushed(&[SINGLE_SENDS], AtLeast(0.9)), large, median, mean]
     } else {
-        const BATCHED: &[&str] = &[
-            "ib_write_bw -s 64 -n 8192 -N -I 64 -l 16 -Q 16",
-            "ib_send_bw -s 64 -n 8192 -N -I 64 -l 16 -Q 16",
-            "rstream -S 64 -C 3000 -I 1",
-        ];
-        vec![
-            contest("64 B, coalesced", Rate, COALESCED, "", BATCHED, AtLeast(10.0)),
-            contest(
-                "64 B, one by one",
-                Rate,
-                FLUSHED,
-                "",
-                &["rstream -S 64 -C 3000 -I 1"],
-                AtLeast(1.0),
-            ),
-            contest("64 KiB", Rate, LARGE, "", &["ib_write_bw -s 65536 -n 400 -N"], AtLeast(0.9)),
-            contest(
-                "64 B latency, mean",
-                Mean,
-                LATENCY,
-                "",
-                &["rstream -S 64 -C 1 -I 1500"],
-                AtMost(0.8),
-            ),
-        ]
+        vec![coalesced, flushed(&[STREAM], AtLeast(1.0)), large, mean]
     }
 }
 

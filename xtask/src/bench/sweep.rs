@@ -6,7 +6,7 @@ use immring_guest::{RXE, SIW};
 use super::report::{figure, grid, median};
 use super::soft::{COALESCED, FLUSHED, LARGE, LATENCY, interleave};
 use super::tool::Bench;
-use super::tool::Statistic::{self, Mean, Median, Rate};
+use super::tool::Statistic::{self, Mean, Rate};
 
 /// A command line, and the flags to try it with.
 type Sweep = (&'static str, Statistic, &'static [&'static str]);
@@ -23,16 +23,11 @@ const DEFAULTS: &[Sweep] = &[
 ];
 
 const PEERS: &[Sweep] = &[
-    ("rstream -S 64 -C 2000 -I 1", Rate, &["", "-T b", "-i 0"]),
-    ("rstream -S 64 -C 1 -I 1000", Mean, &["", "-T b", "-T a"]),
-    ("ib_send_lat -s 64 -n 1000", Median, &["-I 64", "-I 64 -e"]),
-    (
-        "ib_send_bw -s 64 -n 4096 -N -I 64",
-        Rate,
-        &["-Q 1", "-Q 64", "-Q 64 -e", "-l 64 -Q 64", "-l 64 -Q 64 -e"],
-    ),
+    ("ib_send_bw -s 64 -n 4096 -N -I 64", Rate, &["-Q 1", "-Q 64", "-l 64 -Q 64"]),
     ("ib_write_bw -s 64 -n 8192 -N -I 64", Rate, &["-l 16 -Q 16", "-l 64 -Q 64 -t 512"]),
     ("ib_write_bw -s 65536 -n 256 -N", Rate, &["", "-t 8", "-l 16 -Q 16"]),
+    ("rstream -S 64 -C 2000 -I 1", Rate, &["", "-T b", "-T a", "-i 0"]),
+    ("rstream -S 64 -C 1 -I 1000", Mean, &["", "-T b", "-T a"]),
 ];
 
 pub(super) fn defaults(bench: &Bench<'_>) -> Result<()> {
