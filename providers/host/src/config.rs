@@ -15,7 +15,7 @@ use crate::{Error, ErrorKind, Provider, Result};
 pub enum Wait {
     /// Spin briefly, then sleep until the device reports a completion.
     Sleep,
-    /// Keep a CPU busy, for the lowest latency.
+    /// Keep a CPU busy, for the lowest latency. On rxe it yields to the driver's kernel threads.
     Spin,
 }
 

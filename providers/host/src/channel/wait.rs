@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use immring_core::Error as LinkError;
 use immring_core::provider::{Fault, Status};
-use immring_verbs::AsyncFailure;
+use immring_verbs::{AsyncFailure, Driver};
 
 use super::Channel;
 use super::events::Sources;
@@ -132,6 +132,8 @@ impl Channel {
     ) -> Result<()> {
         match self.plan_pause(action, obstacle, timeout, patience)? {
             Pause::None => {}
+            // rxe is kernel threads, which may be waiting for this very CPU.
+            Pause::Spin if self.provider == immring_rxe::Rxe::NAME => std::thread::yield_now(),
             Pause::BriefSpin | Pause::Spin => hint::spin_loop(),
             Pause::Sleep(deadline) => self.attend(deadline)?,
         }
