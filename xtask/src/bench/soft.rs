@@ -10,7 +10,7 @@ use super::tool::{Bench, program};
 
 pub(super) const COALESCED: &str = "immring perf bw --size 64 --count 400000 --batch 512";
 pub(super) const FLUSHED: &str = "immring perf bw --size 64 --count 6000";
-pub(super) const LARGE: &str = "immring perf bw --size 64KiB --count 400";
+pub(super) const LARGE: &str = "immring perf bw --size 64KiB --count 600";
 pub(super) const LATENCY: &str = "immring perf lat --size 64 --count 1500";
 
 struct Contest {
@@ -25,7 +25,7 @@ struct Contest {
 const WRITES: &str = "ib_write_bw -s 64 -n 8192 -N -I 64 -l 64 -Q 64 -t 512";
 const SENDS: &str = "ib_send_bw -s 64 -n 8192 -N -I 64 -l 64 -Q 64";
 const SINGLE_SENDS: &str = "ib_send_bw -s 64 -n 6000 -N -I 64 -Q 64";
-const LARGE_WRITES: &str = "ib_write_bw -s 65536 -n 400 -N -t 8";
+const LARGE_WRITES: &str = "ib_write_bw -s 65536 -n 600 -N -t 8";
 const SEND_LATENCY: &str = "ib_send_lat -s 64 -n 1500 -I 64";
 const STREAM: &str = "rstream -S 64 -C 2000 -I 1 -T b";
 const STREAM_LATENCY: [&str; 2] = ["rstream -S 64 -C 1 -I 1500", "rstream -S 64 -C 1 -I 1500 -T a"];
@@ -36,7 +36,7 @@ fn contests(device: Device) -> Vec<Contest> {
     let contest = |work, statistic, ours: &str, flags: &str, peers, target| {
         Contest { work, statistic, ours: format!("{ours} {flags}"), peers, target }
     };
-    let (spin, roomy) = ("--spin 0.001", "--ring-size 2MiB");
+    let (spin, roomy) = ("--wait spin", "--ring-size 2MiB --batch 8");
     let coalesced = contest("64 B, coalesced", Rate, COALESCED, "", &[WRITES, SENDS, STREAM], AtLeast(10.0));
     let large = contest("64 KiB", Rate, LARGE, roomy, &[LARGE_WRITES], AtLeast(0.9));
     let mean = contest("64 B latency, mean", Mean, LATENCY, spin, &STREAM_LATENCY, AtMost(0.8));

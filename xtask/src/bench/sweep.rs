@@ -17,9 +17,15 @@ const DEFAULTS: &[Sweep] = &[
     (
         FLUSHED,
         Rate,
-        &["", "--receives 32 --send-depth 32", "--signal-interval 1", "--max-inline 0"],
+        &[
+            "",
+            "--receives 31 --send-depth 31",
+            "--receives 511 --send-depth 511",
+            "--signal-interval 1",
+            "--max-inline 0",
+        ],
     ),
-    (LATENCY, Mean, &["", "--spin 0", "--spin 0.001", "--wait spin", "--max-inline 0"]),
+    (LATENCY, Mean, &["", "--spin 0", "--spin 0.001", "--wait spin"]),
 ];
 
 const PEERS: &[Sweep] = &[
