@@ -41,6 +41,8 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     }
 
     /// Data goes ahead of control, because it may carry the returns for free.
+    // Inlined, its constants are kept on the stack across the loop, which firmware cannot spare.
+    #[cfg_attr(target_os = "none", inline(never))]
     fn post_next(&mut self) -> bool {
         let sendable = self.sendable();
         let state = &self.end.state;

@@ -314,13 +314,17 @@ pub(crate) fn inline_segments(len: usize) -> usize {
     (len + 3) / SEGMENT_BYTES + 1
 }
 
-#[inline(always)]
+// Plain RISC-V cannot swap bytes in one instruction, so there each copy of these two would take
+// some 150 bytes of a firmware image.
+#[cfg_attr(all(target_arch = "riscv64", not(target_feature = "zbb")), inline(never))]
+#[cfg_attr(not(all(target_arch = "riscv64", not(target_feature = "zbb"))), inline(always))]
 pub(crate) fn remote_segment(remote: Remote) -> Segment {
     let (addr, key) = (U64::new(remote.addr), U32::new(remote.key));
     transmute!(RemoteAddress { addr, key, reserved: U32::ZERO })
 }
 
-#[inline(always)]
+#[cfg_attr(all(target_arch = "riscv64", not(target_feature = "zbb")), inline(never))]
+#[cfg_attr(not(all(target_arch = "riscv64", not(target_feature = "zbb"))), inline(always))]
 pub(crate) fn data_segment(local: Local) -> Segment {
     let (len, key) = (U32::new(local.len), U32::new(local.key));
     transmute!(Data { len, key, addr: U64::new(local.addr) })
