@@ -9,13 +9,14 @@ use crate::provider::{CompletionQueue, QueuePair};
 use crate::transfer::Bulk;
 
 impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
-    /// Whether [`hand_over`](Self::hand_over) would succeed.
+    /// Describes the link as it stands. This is [`hand_over`](Self::hand_over) for a host that
+    /// keeps the link, unused, in order to [`stop`](Self::stop) it in the end.
     ///
     /// # Errors
     ///
     /// [`Error::WouldBlock`] until every transfer has been reported, [`Error::Reserved`] or
     /// [`Error::Unread`] if a slot or a message was leaked, or the link's failure.
-    pub fn check_hand_over(&self) -> Result<(), Error> {
+    pub fn describe(&self) -> Result<LinkDescription, Error> {
         self.with(|Engine { end, bulk, .. }| {
             if let Some(failure) = end.state.failure {
                 Err(failure)
@@ -26,7 +27,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
             } else if bulk.transfers().is_some_and(|all| !all.is_idle() || all.has_finished()) {
                 Err(Error::WouldBlock)
             } else {
-                Ok(())
+                Ok(LinkDescription::of(end))
             }
         })
     }
@@ -36,20 +37,21 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
     ///
     /// # Errors
     ///
-    /// Those of [`check_hand_over`](Self::check_hand_over), with the link.
+    /// Those of [`describe`](Self::describe), with the link.
     #[allow(clippy::result_large_err, reason = "there is no allocator to box the link with")]
     pub fn hand_over(self) -> Result<(LinkDescription, Q, C), (Self, Error)> {
-        if let Err(error) = self.check_hand_over() {
-            return Err((self, error));
-        }
-        let Engine { end, qp, cq, .. } = self.0.into_inner();
-        Ok((LinkDescription::of(&end), qp, cq))
+        let description = match self.describe() {
+            Ok(description) => description,
+            Err(error) => return Err((self, error)),
+        };
+        let Engine { qp, cq, .. } = self.0.into_inner();
+        Ok((description, qp, cq))
     }
 }
 
 impl<Q: QueuePair, C: CompletionQueue> Link<Q, C> {
-    /// Carries on where [`hand_over`](Self::hand_over) left off. On an error, nothing has been
-    /// touched.
+    /// Carries on where [`hand_over`](Self::hand_over) left off. It touches neither the
+    /// memory nor the queues.
     ///
     /// # Safety
     ///
@@ -58,15 +60,12 @@ impl<Q: QueuePair, C: CompletionQueue> Link<Q, C> {
     /// - `qp` and `cq` are the queues that were handed over with it, or take their place;
     /// - its two regions are the link's memory as this CPU sees it, and stay mapped until the
     ///   link is gone and the queue pair has been stopped;
-    /// - no other link resumes from it.
+    /// - the link that was described is used for nothing but `stop`, and no other resumes.
     pub unsafe fn resume(description: &LinkDescription, qp: Q, cq: C) -> Result<Self, Invalid> {
         let end = description.restore(&qp.limits())?;
         if end.queue_id != qp.id() {
             return Err(Invalid::OutOfRange("queue"));
         }
-        let mut engine = Engine { end, qp, cq, bulk: () };
-        // No message is held, and releasing counts on the marks to say the same.
-        engine.end.with_marks(|_, marks| marks.fill(0));
-        Ok(Self::from_engine(engine))
+        Ok(Self::from_engine(Engine { end, qp, cq, bulk: () }))
     }
 }

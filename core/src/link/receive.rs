@@ -167,7 +167,7 @@ impl Endpoint {
     }
 
     #[inline(never)]
-    pub(super) fn with_marks(&mut self, update: impl FnOnce(&mut Inbox, &mut [u8])) {
+    fn with_marks(&mut self, update: impl FnOnce(&mut Inbox, &mut [u8])) {
         let len = self.terms.ring_size / record::UNIT / u8::BITS;
         // SAFETY: the area is at least this long, and nothing else refers to it.
         update(&mut self.state.inbox, unsafe {

@@ -105,7 +105,7 @@ impl Queues {
     }
 }
 
-/// Validates a description, and runs its link. On an error, nothing has been touched.
+/// Validates a description, and runs its link. It touches nothing that the description names.
 ///
 /// # Safety
 ///

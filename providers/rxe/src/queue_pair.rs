@@ -78,6 +78,11 @@ impl<D> QueuePair<D> {
         }
     }
 
+    /// The doorbell, which a host can ring for whoever carries on.
+    pub fn doorbell(&mut self) -> &mut D {
+        &mut self.doorbell
+    }
+
     /// Gives up the rings, so that other code can take them over.
     pub fn into_parts(self) -> (QueuePairDescription, D) {
         (self.description(), self.doorbell)

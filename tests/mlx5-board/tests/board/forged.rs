@@ -93,6 +93,7 @@ fn fill(area: Area, bytes: &mut [u8], description: &Description<Queues>, random:
         }
         Area::Exposed if random.random() => bytes.fill(random.random_range(0..3)),
         Area::Exposed => bytes.as_chunks_mut().0.fill([0, 0, 0, 15, 0, 0, 0, 1]),
+        Area::Private if random.random() => random.fill(bytes),
         _ => bytes.fill(*[0, 1, 0xff].choose(random).unwrap()),
     }
 }

@@ -142,7 +142,7 @@ fn transfers_must_have_been_reported() {
     assert_eq!(error, Error::WouldBlock);
     board.step();
     link.poll().unwrap();
-    assert_eq!(link.check_hand_over(), Err(Error::WouldBlock));
+    assert_eq!(link.describe(), Err(Error::WouldBlock));
     assert_eq!(link.try_finish(), Ok(Some(Ok(()))));
     assert!(link.hand_over().is_ok());
 }
