@@ -59,7 +59,7 @@ use crate::{Config, Error, ErrorKind, Result, connect};
 pub struct Channel {
     // The queue pair stops before the peer is told of the disconnection.
     pub(crate) link: OwnedLink,
-    peer: RefCell<Peer>,
+    pub(crate) peer: RefCell<Peer>,
     pub(crate) events: Events,
     pub(crate) domain: Arc<Domain>,
     provider: &'static str,
