@@ -4,6 +4,7 @@ mod api;
 mod bench;
 mod bindings;
 mod cargo;
+mod cross;
 mod demo;
 mod devices;
 mod fuzz;
@@ -29,6 +30,8 @@ enum Task {
     Test(test::Args),
     /// Measure immring beside its peers, and compare the ratios with the targets
     Bench(bench::Args),
+    /// Build, measure and run on bare-metal and foreign CPUs
+    Cross(cross::Args),
     /// Run a command in a QEMU guest that has the devices rxe0 and siw0
     Vm(vm::Args),
     /// Run a command on a software model of an mlx5 NIC, as device mlx5_0
@@ -54,6 +57,7 @@ fn main() -> ExitCode {
         Task::Demo(args) => demo::run(args).map(done),
         Task::Test(args) => test::run(args),
         Task::Bench(args) => bench::run(args),
+        Task::Cross(args) => cross::run(args).map(done),
         Task::Vm(args) => vm::run(args),
         Task::Mlx5Model(args) => model::run(args),
         Task::Up(args) => provision::up(args).map(done),

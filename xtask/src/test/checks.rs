@@ -7,7 +7,7 @@ use immring_guest::packages::Install;
 use immring_guest::tool;
 
 use super::{Session, Tally};
-use crate::{cargo, process};
+use crate::{cargo, cross, process};
 
 pub(super) fn fmt(session: &mut Session) -> Result<Tally> {
     require_component(session, "rustfmt", "fmt")?;
@@ -46,6 +46,14 @@ pub(super) fn demo(session: &mut Session) -> Result<Tally> {
     let demo = process::watch(process::xtask().arg("demo"), session.args.timeout())?;
     ensure!(demo.status.is_some_and(|status| status.success()), "`cargo xtask demo` failed");
     Ok(Tally::passes(1))
+}
+
+pub(super) fn cross(session: &mut Session) -> Result<Tally> {
+    let concerned = |package: &String| cross::CRATES.contains(&package.as_str());
+    if !session.args.package.is_empty() && !session.args.package.iter().any(concerned) {
+        return Ok(Tally::default());
+    }
+    cross::run_all(session.args.setup.install(), session.args.deep)
 }
 
 fn passes(command: &mut Command) -> Result<Tally> {

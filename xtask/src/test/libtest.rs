@@ -78,13 +78,13 @@ fn judge(label: &str, tests: &[&str], finished: &Finished) -> Tally {
 
 /// The counts on one `test result:` line.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Summary {
-    pub(super) passed: usize,
-    pub(super) failed: usize,
-    pub(super) ignored: usize,
+pub(crate) struct Summary {
+    pub(crate) passed: usize,
+    pub(crate) failed: usize,
+    pub(crate) ignored: usize,
 }
 
-pub(super) fn summaries(stdout: &str) -> impl Iterator<Item = Summary> {
+pub(crate) fn summaries(stdout: &str) -> impl Iterator<Item = Summary> {
     stdout.lines().filter_map(|line| {
         let mut counts = line.strip_prefix("test result: ")?.split(' ').flat_map(str::parse);
         Some(Summary { passed: counts.next()?, failed: counts.next()?, ignored: counts.next()? })

@@ -17,10 +17,11 @@ use clap::builder::PossibleValuesParser;
 use immring_guest::{Guest, PACKAGES as GUEST_PACKAGES, packages};
 
 use self::catalog::Catalog;
+pub(crate) use self::libtest::summaries;
 pub(crate) use self::report::Tally;
 use self::report::{Report, Row};
-use crate::cargo;
 use crate::setup::Setup;
+use crate::{cargo, cross};
 
 /// What tests may run and link: stock verbs programs, and C peers of their own.
 const TEST_PACKAGES: &[&str] = &[
@@ -46,6 +47,7 @@ const PARTS: &[Part] = &[
     Part::tests("unit", "host", &[], suites::unit),
     Part::tests("doctests", "host", &[], suites::doctests),
     Part::check("demo", &[], checks::demo),
+    Part::check("cross", cross::PACKAGES, checks::cross),
     Part::tests("guest", "guest", GUEST_PACKAGES, guest::in_guest),
     Part::tests("rxe", "guest, rxe0", GUEST_PACKAGES, guest::rxe),
     Part::tests("siw", "guest, siw0", GUEST_PACKAGES, guest::siw),
