@@ -190,7 +190,8 @@ impl Endpoint {
 
     /// Writes `len` bytes of the mirror to the same place in the peer's ring, and announces them.
     /// If it returns false the link has failed, which the general way then reports.
-    #[inline(always)]
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn write_and_ring(&mut self, qp: &mut impl QueuePair, offset: u32, len: u32) -> bool {
         let imm = self.announce(len, qp);
         let flags = self.take_unfenced_slot(Flags::empty());
