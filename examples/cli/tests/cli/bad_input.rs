@@ -55,7 +55,7 @@ mod any_device {
     use std::io::{self, Read};
     use std::process::Stdio;
     use std::thread;
-    use std::time::Duration;
+    use std::time::{Duration, Instant};
 
     use super::assert_refused;
     use crate::process::{PROMPT, Running};
@@ -74,11 +74,13 @@ mod any_device {
     #[ignore = "needs a device: run `cargo xtask test`"]
     fn a_listener_that_never_answers_meets_the_connect_timeout() {
         let site = Site::given();
+        let start = Instant::now();
         let (listener, address) = Running::listen(&mut site.listener("pipe"));
+        let start_up = start.elapsed();
         listener.signal(libc::SIGSTOP);
         let mut client = Running::start(&mut site.client("pipe --connect-timeout 1", &address));
         // siw holds up the exit for 10 s, or until the listener goes. The report must come sooner.
-        client.line(Duration::from_millis(9500));
+        client.line(Duration::from_secs(9) + 2 * start_up);
         drop(listener);
         client.wait(PROMPT).failed(&["timed out after 1s", "did not answer"]);
     }

@@ -1,6 +1,7 @@
 //! The `immring` command, run as a user runs it.
 
 mod bad_input;
+mod deep;
 mod doctor;
 mod loopback;
 mod perf;
@@ -9,5 +10,4 @@ mod process;
 mod site;
 mod stranger;
 mod streams;
-mod two_hosts;
 mod usage;

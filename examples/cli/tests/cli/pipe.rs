@@ -11,7 +11,7 @@ fn assert_ran_as(ends: &[Ended; 2], provider: &str, mode: &str) {
 
 mod in_guest {
     use super::assert_ran_as;
-    use crate::process::{PROMPT, Running, unprivileged};
+    use crate::process::unprivileged;
     use crate::site::Site;
     use crate::stranger::rnr_naks;
     use crate::streams::MIB;
@@ -30,32 +30,14 @@ mod in_guest {
 
     #[test]
     #[ignore = "needs the guest: run `cargo xtask test`"]
-    fn rxe_imm_carries_32_mib_each_way_through_a_4_kib_ring() {
-        carries_32_mib(Site::rxe().with("--notify imm --ring-size 4KiB"), "rxe", "imm");
-    }
-
-    #[test]
-    #[ignore = "needs the guest: run `cargo xtask test`"]
     fn rxe_send_carries_32_mib_each_way() {
         carries_32_mib(Site::rxe().with("--notify send"), "rxe", "send");
     }
 
     #[test]
     #[ignore = "needs the guest: run `cargo xtask test`"]
-    fn rxe_send_carries_32_mib_each_way_through_a_4_kib_ring() {
-        carries_32_mib(Site::rxe().with("--notify send --ring-size 4KiB"), "rxe", "send");
-    }
-
-    #[test]
-    #[ignore = "needs the guest: run `cargo xtask test`"]
     fn siw_carries_32_mib_each_way() {
         carries_32_mib(Site::siw(), "siw", "send");
-    }
-
-    #[test]
-    #[ignore = "needs the guest: run `cargo xtask test`"]
-    fn siw_carries_32_mib_each_way_through_a_4_kib_ring() {
-        carries_32_mib(Site::siw().with("--ring-size 4KiB"), "siw", "send");
     }
 
     /// Each end's FIN and its probe arrive while the other is still sending.
@@ -95,15 +77,38 @@ mod in_guest {
         }
     }
 
-    #[test]
-    #[ignore = "needs the guest: run `cargo xtask test`"]
-    fn a_low_locked_memory_limit_is_named_with_the_need_and_the_remedy() {
-        let need = format!("the {} bytes", immring::Config::new().locked_bytes().unwrap());
-        for site in [Site::rxe(), Site::siw()] {
-            let (_listener, address) = Running::listen(&mut site.listener("pipe"));
-            let site = site.launched_by(|words| unprivileged(65536, words));
-            let client = Running::start(&mut site.client("pipe", &address));
-            client.wait(PROMPT).failed(&["limit is 65536 bytes", &need, "ulimit -l"]);
+    mod deep {
+        use super::{Site, carries_32_mib, unprivileged};
+        use crate::process::{PROMPT, Running};
+
+        #[test]
+        #[ignore = "needs the guest: run `cargo xtask test`"]
+        fn a_low_locked_memory_limit_is_named_with_the_need_and_the_remedy() {
+            let need = format!("the {} bytes", immring::Config::new().locked_bytes().unwrap());
+            for site in [Site::rxe(), Site::siw()] {
+                let (_listener, address) = Running::listen(&mut site.listener("pipe"));
+                let site = site.launched_by(|words| unprivileged(65536, words));
+                let client = Running::start(&mut site.client("pipe", &address));
+                client.wait(PROMPT).failed(&["limit is 65536 bytes", &need, "ulimit -l"]);
+            }
+        }
+
+        #[test]
+        #[ignore = "needs the guest: run `cargo xtask test`"]
+        fn rxe_imm_carries_32_mib_each_way_through_a_4_kib_ring() {
+            carries_32_mib(Site::rxe().with("--notify imm --ring-size 4KiB"), "rxe", "imm");
+        }
+
+        #[test]
+        #[ignore = "needs the guest: run `cargo xtask test`"]
+        fn rxe_send_carries_32_mib_each_way_through_a_4_kib_ring() {
+            carries_32_mib(Site::rxe().with("--notify send --ring-size 4KiB"), "rxe", "send");
+        }
+
+        #[test]
+        #[ignore = "needs the guest: run `cargo xtask test`"]
+        fn siw_carries_32_mib_each_way_through_a_4_kib_ring() {
+            carries_32_mib(Site::siw().with("--ring-size 4KiB"), "siw", "send");
         }
     }
 }

@@ -1,0 +1,3 @@
+//! Tests that run only with `--deep`.
+
+mod two_hosts;
