@@ -80,15 +80,17 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
         if finished > self.end.unfinished() {
             return self.end.fail(Error::Device(Status::Malformed));
         }
-        let probe_answered = self.end.state.queue.retire(finished);
-        if probe_answered || self.end.terms.acknowledged {
-            self.end.answers += 1;
-        }
+        let mut answered = self.end.state.queue.retire(finished);
         if let Some(transfers) = self.bulk.transfers() {
-            transfers.retire(finished);
+            // On iWARP that is an answered READ, or more bytes than TCP goes on taking for a
+            // dead peer. A probe behind them could take longer than the timeout.
+            answered |= transfers.retire(finished);
             if transfers.is_idle() {
                 self.end.state.phase.remove(Phase::FENCE);
             }
+        }
+        if answered || self.end.terms.acknowledged {
+            self.end.answers += 1;
         }
     }
 }

@@ -146,7 +146,9 @@ impl Transfers {
         Some(step)
     }
 
-    pub(crate) fn retire(&mut self, requests: u32) {
+    /// Returns whether a checkpoint was among the requests.
+    pub(crate) fn retire(&mut self, requests: u32) -> bool {
+        let before = self.checkpoints.len();
         self.checkpoints.retain_mut(|checkpoint| {
             checkpoint.position = checkpoint.position.saturating_sub(requests);
             if checkpoint.position == 0 && checkpoint.ends_transfer {
@@ -155,6 +157,7 @@ impl Transfers {
             }
             checkpoint.position > 0
         });
+        self.checkpoints.len() < before
     }
 
     pub(crate) fn take_finished(&mut self) -> bool {

@@ -69,6 +69,21 @@ fn sixty_four_mebibytes_each_way_through_sixteen_entries() {
     }
 }
 
+/// A probe would have to wait behind it.
+#[test]
+fn a_transfer_under_way_is_a_sign_of_life_on_iwarp() {
+    for operation in [Operation::Write, Operation::Read] {
+        let rig = connect(Config::new(Transport::Iwarp, Mode::Send).depths(8, 8), 64);
+        let (_, token) = grant(&rig, B, 4096, Access::REMOTE_READ | Access::REMOTE_WRITE);
+        start(&rig.a, &whole(operation, &local(&rig, A, 4096), token), None).unwrap();
+        for _ in 0..3 {
+            let before = rig.a.signs_of_life();
+            assert_eq!(rig.a.try_finish(), Err(Error::WouldBlock));
+            assert!(rig.a.signs_of_life() > before);
+        }
+    }
+}
+
 /// One transfer of a script, with memory of its own at both ends.
 struct Job {
     transfer: Transfer,
