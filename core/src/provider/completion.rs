@@ -46,7 +46,7 @@ pub enum Status {
     LocalOperation,
     #[error("a local key or range was invalid")]
     LocalProtection,
-    #[error("the peer wrote to memory that it has no access to")]
+    #[error("the peer reached for memory that it has no access to")]
     LocalAccess,
     #[error("the connection had already ended")]
     Flushed,

@@ -247,8 +247,10 @@ impl Channel {
         }?;
         if let Some(failure) = failure {
             self.link.fail(match failure {
-                AsyncFailure::Access => LinkError::Device(Status::LocalAccess),
-                AsyncFailure::InvalidRequest => LinkError::Device(Status::RemoteInvalidRequest),
+                // siw calls a READ with a bad key an invalid request.
+                AsyncFailure::Access | AsyncFailure::InvalidRequest => {
+                    LinkError::Device(Status::LocalAccess)
+                }
                 AsyncFailure::CompletionQueue => LinkError::Device(Status::Overrun),
                 AsyncFailure::Device => LinkError::Provider(Fault::Doorbell(libc::ENODEV)),
                 _ => LinkError::Disconnected,
