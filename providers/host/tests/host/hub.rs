@@ -98,6 +98,8 @@ fn crowd_leaves_nothing(rig: &Rig, count: usize) {
     let limit = libc::rlimit { rlim_cur: 20_000, rlim_max: 20_000 };
     // SAFETY: the call only reads the limit.
     assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
+    // The connection manager opens the device at first use, and keeps it.
+    drop(rig.pair(&rig.small()));
     assert_leaves_nothing(|| serve_a_crowd(rig, &rig.small().peer_timeout(Some(PATIENCE)), count));
 }
 

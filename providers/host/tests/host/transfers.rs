@@ -10,6 +10,7 @@ use crate::support::*;
 
 everywhere!(
     a_transfer_and_its_message_arrive_in_each_mode,
+    eight_mebibytes_go_each_way_through_sixteen_entries,
     overwriting_on_the_message_never_corrupts_a_read,
     transfers_queue_beside_messages,
     atomics_work_or_are_refused,
@@ -140,32 +141,26 @@ fn atomics_work_or_are_refused(rig: &Rig) {
     assert_eq!(shared.to_vec(), [0u64.to_ne_bytes(), 4u64.to_ne_bytes()].concat());
 }
 
-mod long {
+fn eight_mebibytes_go_each_way_through_sixteen_entries(rig: &Rig) {
+    there_and_back(rig, Notify::Auto, 8 << 20);
+}
+
+mod deep {
     use super::*;
 
     on_devices!(
-        eight_mebibytes_go_each_way_through_sixteen_entries,
+        sixty_four_mebibytes_go_each_way_through_sixteen_entries,
         a_live_peer_behind_long_transfers_is_not_declared_dead,
     );
 
-    fn eight_mebibytes_go_each_way_through_sixteen_entries(rig: &Rig) {
-        there_and_back(rig, Notify::Auto, 8 << 20);
-    }
-
-    mod deep {
-        use super::*;
-
-        on_devices!(sixty_four_mebibytes_go_each_way_through_sixteen_entries);
-
-        fn sixty_four_mebibytes_go_each_way_through_sixteen_entries(rig: &Rig) {
-            there_and_back(rig, Notify::Auto, 64 << 20);
-        }
+    fn sixty_four_mebibytes_go_each_way_through_sixteen_entries(rig: &Rig) {
+        there_and_back(rig, Notify::Auto, 64 << 20);
     }
 
     /// The owner of the memory sees no completion, and its probes queue behind the data.
     fn a_live_peer_behind_long_transfers_is_not_declared_dead(rig: &Rig) {
-        const TIMEOUT: Duration = Duration::from_secs(2);
-        const LEN: usize = 4 << 20;
+        const TIMEOUT: Duration = Duration::from_secs(4);
+        const LEN: usize = 16 << 20;
         let (a, b) = rig.pair(&rig.config().peer_timeout(Some(TIMEOUT)));
         let shared = b.shared_buffer(LEN).unwrap();
         let grant = shared.grant(.., Rights::READ | Rights::WRITE).unwrap();
@@ -173,7 +168,7 @@ mod long {
         let transfer = move || {
             let mut idle = vec![a.buffer(LEN).unwrap(), a.buffer(LEN).unwrap()];
             let (start, mut writes) = (Instant::now(), false);
-            while start.elapsed() < TIMEOUT * 3 / 2 {
+            while start.elapsed() < 3 * TIMEOUT {
                 for buffer in idle.drain(..) {
                     writes = !writes;
                     let transfer = if writes {
