@@ -12,6 +12,7 @@ mod model;
 mod package;
 mod process;
 mod provision;
+mod sanitize;
 mod setup;
 mod test;
 mod vm;
@@ -46,6 +47,8 @@ enum Task {
     Package,
     /// Fuzz the parsers under AddressSanitizer
     Fuzz(fuzz::Args),
+    /// Run the suites that need no device under AddressSanitizer and ThreadSanitizer
+    Sanitize(sanitize::Args),
     /// Regenerate the rdma-core bindings
     Bindings,
 }
@@ -65,6 +68,7 @@ fn main() -> ExitCode {
         Task::Api(args) => api::run(args.add, args.setup.install()).map(done),
         Task::Package => package::run().map(done),
         Task::Fuzz(args) => fuzz::run(args).map(done),
+        Task::Sanitize(args) => sanitize::run(args).map(done),
         Task::Bindings => bindings::run(cargo::root()).map(done),
     };
     result.unwrap_or_else(|error| {

@@ -12,7 +12,7 @@ use anyhow::{Result, bail};
 use clap::ValueEnum;
 use immring_guest::packages::{self, Install};
 
-use self::toolchain::Toolchain;
+pub(crate) use self::toolchain::Toolchain;
 use crate::setup::Installing;
 use crate::test::Tally;
 

@@ -10,7 +10,7 @@ use immring_guest::tool;
 
 use crate::cargo;
 
-pub(super) struct Toolchain {
+pub(crate) struct Toolchain {
     /// The targets that rustup could not supply.
     from_source: Vec<&'static str>,
     /// The standard library's source, if any target needs it.
@@ -25,7 +25,7 @@ pub(super) fn directory() -> PathBuf {
 }
 
 impl Toolchain {
-    pub(super) fn prepare(
+    pub(crate) fn prepare(
         targets: impl Iterator<Item = &'static str>,
         install: Install,
         build_std: bool,
@@ -47,7 +47,7 @@ impl Toolchain {
     }
 
     /// `cargo SUBCOMMAND` for `target`, in the workspace.
-    pub(super) fn cargo(&self, subcommand: &str, target: &str) -> Command {
+    pub(crate) fn cargo(&self, subcommand: &str, target: &str) -> Command {
         let mut cargo = cargo::command(subcommand);
         cargo.args(["--quiet", "--target", target]);
         if let Some(library) = self.library.as_ref().filter(|_| self.from_source.contains(&target))

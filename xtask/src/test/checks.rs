@@ -56,6 +56,10 @@ pub(super) fn cross(session: &mut Session) -> Result<Tally> {
     cross::run_all(session.args.setup.install(), session.args.deep)
 }
 
+pub(super) fn sanitize(session: &mut Session) -> Result<Tally> {
+    crate::sanitize::run_all(session.args.setup.install())
+}
+
 fn passes(command: &mut Command) -> Result<Tally> {
     tool::run(command).map(|()| Tally::passes(1))
 }

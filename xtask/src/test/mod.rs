@@ -53,6 +53,7 @@ const PARTS: &[Part] = &[
     Part::tests("siw", "guest, siw0", GUEST_PACKAGES, guest::siw),
     Part::tests("model", "mlx5 model", &[], suites::model),
     Part::tests("two-hosts", "guests of their own", GUEST_PACKAGES, suites::two_hosts),
+    Part { deep: true, ..Part::check("sanitize", TEST_PACKAGES, checks::sanitize) },
 ];
 
 /// The one part that runs under `--device`.
@@ -97,7 +98,7 @@ impl Args {
 
     fn selects(&self, part: &Part) -> bool {
         let named = |names: &[String]| names.iter().any(|name| name == part.name);
-        let by_default = part.runs_tests || self.filter.is_none();
+        let by_default = (part.runs_tests || self.filter.is_none()) && (self.deep || !part.deep);
         !named(&self.skip) && if self.only.is_empty() { by_default } else { named(&self.only) }
     }
 
@@ -119,6 +120,8 @@ struct Part {
     name: &'static str,
     place: &'static str,
     runs_tests: bool,
+    /// Left out, unless it is named or `--deep` is given.
+    deep: bool,
     packages: &'static [&'static str],
     run: Run,
 }
@@ -126,7 +129,7 @@ struct Part {
 impl Part {
     /// A part that name filters do not apply to.
     const fn check(name: &'static str, packages: &'static [&str], run: Run) -> Self {
-        Self { name, place: "host", runs_tests: false, packages, run }
+        Self { name, place: "host", runs_tests: false, deep: false, packages, run }
     }
 
     const fn tests(
@@ -135,7 +138,7 @@ impl Part {
         packages: &'static [&str],
         run: Run,
     ) -> Self {
-        Self { name, place, runs_tests: true, packages, run }
+        Self { name, place, runs_tests: true, deep: false, packages, run }
     }
 
     fn packages(&self) -> Vec<&'static str> {
@@ -201,7 +204,9 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     if let Err(error) = packages::require(&needed, args.setup.install()) {
         eprintln!("error: {error:#}");
     }
-    let mut report = Report::new(excluded.iter().map(|part| part.name).collect());
+    let mut report = Report::new(
+        excluded.iter().filter(|part| args.deep || !part.deep).map(|part| part.name).collect(),
+    );
     for part in parts {
         println!("\n== {} ==", part.name);
         report.add(session.run(part));
