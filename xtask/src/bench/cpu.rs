@@ -104,7 +104,8 @@ pub(super) fn growth(model: &Model) -> Result<Table> {
     let many = cost("growth 1", 1_000_000)?;
     // As many as go round the larger ring.
     let roomy = cost("growth 16", 400_000)?;
-    let (alone, crowded) = (cost("hub 0", 4096)?, cost("hub 1000", 4096)?);
+    // Few, since each step of the model visits every queue.
+    let (alone, crowded) = (cost("hub 0", 1024)?, cost("hub 1000", 1024)?);
     Ok(Table {
         title: "Growth on the mlx5 model, in instructions per message".into(),
         against: "Against",
