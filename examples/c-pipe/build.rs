@@ -1,7 +1,7 @@
 //! Builds the C library and `pipe.c` just as `docs/firmware.md` does by hand.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 fn main() {
@@ -16,6 +16,13 @@ fn main() {
     // A cargo of its own, which takes neither this build's features nor its flags. Its folder lies
     // beside the profiles', so that they all share one build.
     let target = out.ancestors().nth(4).expect("OUT_DIR lies in the target folder").join("cross");
+    let (library, example) = (target.join("release/libimmring.a"), out.join("pipe.so"));
+    println!("cargo::rustc-env=IMMRING_C_LIBRARY={}", library.display());
+    println!("cargo::rustc-env=IMMRING_C_EXAMPLE={}", example.display());
+    // Outside the checkout, as under `cargo package`, there is no library to build.
+    if !Path::new("../../providers/c").exists() {
+        return;
+    }
     let mut cargo = Command::new(env::var_os("CARGO").expect("cargo sets it"));
     cargo.args(["build", "--release", "--manifest-path=../../providers/c/Cargo.toml"]);
     for inherited in
@@ -25,12 +32,9 @@ fn main() {
     }
     run(cargo.arg("--target-dir").arg(&target));
 
-    let (library, example) = (target.join("release/libimmring.a"), out.join("pipe.so"));
     let mut cc = Command::new("cc");
     cc.args(["-O2", "-Wall", "-shared", "-fPIC", "-I../../providers/c/include", "pipe.c"]);
     run(cc.arg(&library).arg("-o").arg(&example));
-    println!("cargo::rustc-env=IMMRING_C_LIBRARY={}", library.display());
-    println!("cargo::rustc-env=IMMRING_C_EXAMPLE={}", example.display());
 }
 
 fn run(command: &mut Command) {
