@@ -16,9 +16,9 @@ use crate::{
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(C)]
 pub struct Queues {
-    send: PlainRing,
-    recv: PlainRing,
-    completions: PlainRing,
+    send: PortableRing,
+    recv: PortableRing,
+    completions: PortableRing,
     id: u32,
     send_depth: u32,
     recv_depth: u32,
@@ -36,13 +36,13 @@ const _: () = assert!(size_of::<Description<Queues>>() == 416);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(C)]
-struct PlainRing {
+struct PortableRing {
     header: u64,
     slots: u32,
     slot_size: u32,
 }
 
-impl PlainRing {
+impl PortableRing {
     fn of(Ring { header, slots, slot_size }: Ring) -> Self {
         Self { header: header.expose_provenance() as u64, slots, slot_size }
     }
@@ -68,9 +68,9 @@ impl Queues {
     pub fn of<D, A>(qp: &QueuePair<D>, cq: &CompletionQueue<A>) -> Self {
         let (qp, cq) = (qp.description(), cq.description());
         Self {
-            send: PlainRing::of(qp.send),
-            recv: PlainRing::of(qp.recv),
-            completions: PlainRing::of(cq.ring),
+            send: PortableRing::of(qp.send),
+            recv: PortableRing::of(qp.recv),
+            completions: PortableRing::of(cq.ring),
             id: qp.id,
             send_depth: qp.send_depth,
             recv_depth: qp.recv_depth,
