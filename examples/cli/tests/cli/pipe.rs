@@ -11,7 +11,7 @@ fn assert_ran_as(ends: &[Ended; 2], provider: &str, mode: &str) {
 
 mod in_guest {
     use super::assert_ran_as;
-    use crate::process::unprivileged;
+    use crate::process::{PROMPT, Running, unprivileged};
     use crate::site::Site;
     use crate::stranger::rnr_naks;
     use crate::streams::MIB;
@@ -77,21 +77,20 @@ mod in_guest {
         }
     }
 
-    mod deep {
-        use super::{Site, carries_32_mib, unprivileged};
-        use crate::process::{PROMPT, Running};
-
-        #[test]
-        #[ignore = "needs the guest: run `cargo xtask test`"]
-        fn a_low_locked_memory_limit_is_named_with_the_need_and_the_remedy() {
-            let need = format!("the {} bytes", immring::Config::new().locked_bytes().unwrap());
-            for site in [Site::rxe(), Site::siw()] {
-                let (_listener, address) = Running::listen(&mut site.listener("pipe"));
-                let site = site.launched_by(|words| unprivileged(65536, words));
-                let client = Running::start(&mut site.client("pipe", &address));
-                client.wait(PROMPT).failed(&["limit is 65536 bytes", &need, "ulimit -l"]);
-            }
+    #[test]
+    #[ignore = "needs the guest: run `cargo xtask test`"]
+    fn a_low_locked_memory_limit_is_named_with_the_need_and_the_remedy() {
+        let need = format!("the {} bytes", immring::Config::new().locked_bytes().unwrap());
+        for site in [Site::rxe(), Site::siw()] {
+            let (_listener, address) = Running::listen(&mut site.listener("pipe"));
+            let site = site.launched_by(|words| unprivileged(65536, words));
+            let client = Running::start(&mut site.client("pipe", &address));
+            client.wait(PROMPT).failed(&["limit is 65536 bytes", &need, "ulimit -l"]);
         }
+    }
+
+    mod deep {
+        use super::{Site, carries_32_mib};
 
         #[test]
         #[ignore = "needs the guest: run `cargo xtask test`"]

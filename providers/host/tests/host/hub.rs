@@ -22,15 +22,7 @@ on_devices!(
     a_refused_connection_is_reported_and_gone,
 );
 
-in_guest!(fifty_channels_leave_nothing);
-
-mod deep {
-    in_guest!(a_thousand_channels_leave_nothing);
-
-    fn a_thousand_channels_leave_nothing(rig: &super::Rig) {
-        super::crowd_leaves_nothing(rig, 1000);
-    }
-}
+in_guest!(a_thousand_channels_leave_nothing);
 
 /// More than a ring and its receives hold, so every channel needs its returns.
 const BURST: usize = 12;
@@ -103,8 +95,8 @@ fn crowd_leaves_nothing(rig: &Rig, count: usize) {
     assert_leaves_nothing(|| serve_a_crowd(rig, &rig.small().peer_timeout(Some(PATIENCE)), count));
 }
 
-fn fifty_channels_leave_nothing(rig: &Rig) {
-    crowd_leaves_nothing(rig, 50);
+fn a_thousand_channels_leave_nothing(rig: &Rig) {
+    crowd_leaves_nothing(rig, 1000);
 }
 
 fn a_second_queue_is_opened_when_one_is_full(rig: &Rig) {

@@ -10,7 +10,7 @@ use crate::support::*;
 
 everywhere!(
     a_transfer_and_its_message_arrive_in_each_mode,
-    eight_mebibytes_go_each_way_through_sixteen_entries,
+    sixty_four_mebibytes_go_each_way_through_sixteen_entries,
     overwriting_on_the_message_never_corrupts_a_read,
     transfers_queue_beside_messages,
     atomics_work_or_are_refused,
@@ -141,21 +141,14 @@ fn atomics_work_or_are_refused(rig: &Rig) {
     assert_eq!(shared.to_vec(), [0u64.to_ne_bytes(), 4u64.to_ne_bytes()].concat());
 }
 
-fn eight_mebibytes_go_each_way_through_sixteen_entries(rig: &Rig) {
-    there_and_back(rig, Notify::Auto, 8 << 20);
+fn sixty_four_mebibytes_go_each_way_through_sixteen_entries(rig: &Rig) {
+    there_and_back(rig, Notify::Auto, 64 << 20);
 }
 
 mod deep {
     use super::*;
 
-    on_devices!(
-        sixty_four_mebibytes_go_each_way_through_sixteen_entries,
-        a_live_peer_behind_long_transfers_is_not_declared_dead,
-    );
-
-    fn sixty_four_mebibytes_go_each_way_through_sixteen_entries(rig: &Rig) {
-        there_and_back(rig, Notify::Auto, 64 << 20);
-    }
+    on_devices!(a_live_peer_behind_long_transfers_is_not_declared_dead,);
 
     /// The owner of the memory sees no completion, and its probes queue behind the data.
     fn a_live_peer_behind_long_transfers_is_not_declared_dead(rig: &Rig) {
