@@ -7,7 +7,6 @@
 mod abi;
 mod call;
 mod commands;
-#[path = "../../src/contract.rs"]
 #[allow(unreachable_pub, reason = "the launcher exports part of it")]
 mod contract;
 mod control;
