@@ -330,6 +330,11 @@ impl Channel {
         if cause == LinkError::Device(Status::RetriesExhausted) && peer.is_gone(&self.events) {
             cause = LinkError::Disconnected;
         }
+        // Without transfers the only key in use is the ring's, which ends with the peer's process.
+        // Its kernel may remove the key before it announces the disconnection.
+        if cause == LinkError::Device(Status::RemoteAccess) && self.transfers_started.get() == 0 {
+            cause = LinkError::Disconnected;
+        }
         tracing::debug!(addresses = ?peer.addresses(), %cause, "channel failed");
         self.waiting.ended_by.set(Some(cause));
         // If this fails, it is tried again before any memory is given back.
