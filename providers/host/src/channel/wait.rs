@@ -330,9 +330,11 @@ impl Channel {
         if cause == LinkError::Device(Status::RetriesExhausted) && peer.is_gone(&self.events) {
             cause = LinkError::Disconnected;
         }
-        // Without transfers the only key in use is the ring's, which ends with the peer's process.
-        // Its kernel may remove the key before it announces the disconnection.
-        if cause == LinkError::Device(Status::RemoteAccess) && self.transfers_started.get() == 0 {
+        // Without transfers the peer's only keys in use are those of its ring and its receives,
+        // which end with its process. Its kernel may remove them before it announces that.
+        let lost_key =
+            matches!(cause, LinkError::Device(Status::RemoteAccess | Status::RemoteOperation));
+        if lost_key && self.transfers_started.get() == 0 {
             cause = LinkError::Disconnected;
         }
         tracing::debug!(addresses = ?peer.addresses(), %cause, "channel failed");
