@@ -3,6 +3,7 @@
 //! A guest sees the host's files under a layer in memory, so its writes never reach the host.
 //! It has no network, except the private link of [`Guest::boot_pair`].
 
+pub mod cache;
 mod guest;
 mod image;
 mod job;

@@ -11,6 +11,7 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result};
 
 use crate::image::Image;
+use crate::packages;
 
 /// An oops ends the guest at once. A busy host must not look like a broken timer or a lock-up.
 /// `init.sh` starts the second CPU, so the kernel need not adapt its code to having only one.
@@ -86,7 +87,7 @@ fn command(
     // Emulated AVX is slower than none; Nehalem still has the CRC instruction that siw uses.
     let (accel, cpu) = if kvm { ("kvm", "host") } else { ("tcg,thread=multi", "Nehalem") };
     let link = if cables.is_empty() { "" } else { "immring_link=1" };
-    let mut qemu = Command::new("qemu-system-x86_64");
+    let mut qemu = packages::program("qemu-system-x86_64");
     qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"])
         .args(["-accel", accel, "-cpu", cpu, "-smp", "2", "-m", "4G"])
         .args(["-kernel".as_ref(), image.kernel.as_os_str()])

@@ -1,10 +1,9 @@
 //! Boots the firmware example on QEMU's RISC-V board, and checks its decoded log.
 
-use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use immring_guest::tool;
+use immring_guest::{packages, tool};
 
 use super::RISCV;
 use super::toolchain::Toolchain;
@@ -24,7 +23,7 @@ pub(super) fn run(toolchain: &Toolchain) -> Result<usize> {
     let program = toolchain.build("examples/firmware", "immring-firmware", RISCV, "")?;
     let log = program.with_extension("log");
     let escaped = |path: &std::path::Path| path.display().to_string().replace(',', ",,");
-    let mut qemu = Command::new("qemu-system-riscv64");
+    let mut qemu = packages::program("qemu-system-riscv64");
     qemu.args(["-machine", "virt", "-bios", "none", "-nodefaults", "-display", "none"]);
     qemu.args([
         "-chardev",

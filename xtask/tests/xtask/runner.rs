@@ -37,7 +37,8 @@ fn xtask(workspace: &TempDir, args: &str) -> (i32, String) {
     let path = format!("{}:{}", root.display(), std::env::var("PATH").unwrap());
     let mut xtask = Command::new(XTASK);
     xtask.args(args.split(' '));
-    run(xtask.env("CARGO", root.join("cargo")).env("PATH", path).env("SYSFS_PATH", root))
+    xtask.env("CARGO", root.join("cargo")).env("IMMRING_CACHE", root);
+    run(xtask.env("PATH", path).env("SYSFS_PATH", root))
 }
 
 #[test]

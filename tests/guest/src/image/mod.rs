@@ -4,12 +4,12 @@ mod initramfs;
 mod kernel;
 mod modules;
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::cache::{self, fresh_directory};
 use crate::packages::{self, Install};
 
 /// The Debian packages that building and using a guest takes.
@@ -41,23 +41,12 @@ impl Image {
             cfg!(all(target_os = "linux", target_arch = "x86_64")),
             "the guest runs this machine's own programs, and needs x86-64 Linux"
         );
-        let cache = cache_directory()?;
+        let cache = cache::directory()?;
         let _lock = lock(&cache)?;
         packages::require(PACKAGES, install)?;
         let kernel = kernel::prepare(&cache, install)?;
         Ok(Self { initramfs: initramfs::prepare(&kernel)?, kernel: kernel.image() })
     }
-}
-
-fn cache_directory() -> Result<PathBuf> {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let path = variable("IMMRING_CACHE")
-        .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("immring")))
-        .or_else(|| Some(env::home_dir()?.join(".cache/immring")))
-        .context("no home directory to cache the guest in: set IMMRING_CACHE")?;
-    fs::create_dir_all(&path)
-        .and_then(|()| path.canonicalize())
-        .with_context(|| format!("cannot create {}: set IMMRING_CACHE", path.display()))
 }
 
 fn lock(cache: &Path) -> Result<File> {
@@ -75,13 +64,4 @@ fn lock(cache: &Path) -> Result<File> {
         Err(error) => return Err(error.into()),
     }
     Ok(file)
-}
-
-/// Makes `path` an empty directory, whatever an interrupted build left there.
-fn fresh_directory(path: PathBuf) -> io::Result<PathBuf> {
-    if path.exists() {
-        fs::remove_dir_all(&path)?;
-    }
-    fs::create_dir_all(&path)?;
-    Ok(path)
 }
