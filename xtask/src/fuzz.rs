@@ -1,4 +1,4 @@
-//! `cargo xtask fuzz`: the targets of `tests/fuzz`, under libFuzzer and AddressSanitizer.
+//! `cargo xtask fuzz`: the targets of `tests/protocol/fuzz`, under libFuzzer and AddressSanitizer.
 
 use std::fs;
 use std::path::PathBuf;

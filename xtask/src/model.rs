@@ -1,4 +1,4 @@
-//! `cargo xtask mlx5-model`: the launcher in `tests/mlx5-model`.
+//! `cargo xtask mlx5-model`: the launcher in `tests/mlx5/model`.
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;

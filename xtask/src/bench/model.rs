@@ -40,7 +40,7 @@ impl Model {
         for (name, libraries) in [("libmlx5", &["-libverbs"][..]), ("ucx", &["-luct", "-lucs"])] {
             run(Command::new("cc")
                 .current_dir(cargo::root())
-                .args(["-O2", "-Wall", "-fPIE", "-pie", "-Itests/mlx5-model", "-o"])
+                .args(["-O2", "-Wall", "-fPIE", "-pie", "-Itests/mlx5/model", "-o"])
                 .arg(folder.join(name))
                 .arg(format!("tests/bench/c/{name}.c"))
                 .args(libraries))?;

@@ -25,9 +25,9 @@ pub(super) const ATTACH: &[&str] = &["channel_attach"];
 /// What both libraries' panic handlers call, and nothing defines.
 const PANIC: &str = "immring_a_panic_is_reachable";
 
-/// `tests/bare-metal`, which has every no_std crate in it.
+/// `tests/firmware/bare-metal`, which has every no_std crate in it.
 pub(super) fn bare_metal(toolchain: &Toolchain, target: &str, features: &str) -> Result<PathBuf> {
-    toolchain.build("tests/bare-metal", "libimmring_bare_metal.a", target, features)
+    toolchain.build("tests/firmware/bare-metal", "libimmring_bare_metal.a", target, features)
 }
 
 pub(super) fn build(toolchain: &Toolchain) -> Result<usize> {
@@ -40,7 +40,7 @@ pub(super) fn build(toolchain: &Toolchain) -> Result<usize> {
 }
 
 pub(super) fn lint(toolchain: &Toolchain) -> Result<usize> {
-    let folders = ["examples/firmware", "providers/c", "tests/bare-metal"];
+    let folders = ["examples/firmware", "providers/c", "tests/firmware/bare-metal"];
     for folder in folders {
         tool::run(cargo::command("fmt").arg("--check").current_dir(cargo::root().join(folder)))?;
         tool::run(toolchain.cargo_in(folder, "clippy", RISCV).args(["--", "-Dwarnings"]))?;
