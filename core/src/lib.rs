@@ -9,6 +9,7 @@
 //! - [`latest`] turns a link into a latest-value channel.
 //! - [`transfer`] adds bulk READs, WRITEs and atomics.
 //! - [`handover`] moves a live link from a host to firmware.
+//! - [`racy`] copies memory that a peer may be writing.
 //!
 //! ```
 //! use immring_core::provider::{CompletionQueue, QueuePair};
@@ -37,6 +38,7 @@ mod link;
 mod memory;
 mod params;
 pub mod provider;
+pub mod racy;
 mod stats;
 mod terms;
 pub mod transfer;

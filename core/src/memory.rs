@@ -5,6 +5,7 @@ use core::ptr::NonNull;
 use crate::error::SetupError;
 use crate::params::{Offsets, Params};
 use crate::provider::{Local, Remote};
+use crate::racy;
 use crate::wire::RECEIVE_BYTES;
 
 /// Registered memory, as the CPU and the device each address it.
@@ -73,7 +74,7 @@ impl Areas {
     pub(crate) unsafe fn clear(&self) {
         // SAFETY: `new` checked both lengths; the caller vouches for the rest.
         unsafe {
-            self.ring(0).write_bytes(0, self.offsets.release_marks as usize);
+            racy::fill(self.ring(0), 0, self.offsets.release_marks as usize);
             self.mirror(0).write_bytes(0, self.offsets.end as usize);
         }
     }

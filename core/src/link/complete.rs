@@ -7,6 +7,7 @@ use super::engine::{Endpoint, Engine};
 use crate::error::{Error, Violation};
 use crate::flow::Phase;
 use crate::provider::{CompletionQueue, Event, Imm, QueuePair, Status, Ticket};
+use crate::racy;
 use crate::terms::Mode;
 use crate::transfer::Bulk;
 use crate::wire::control::{self, Ending};
@@ -167,9 +168,7 @@ impl Endpoint {
         }
         // SAFETY: the span lies in the ring or its overhang, and within the window, where the
         // application holds nothing. The source is in the other region.
-        unsafe {
-            self.areas.ring(offset).copy_from_nonoverlapping(records.as_ptr(), records.len())
-        };
+        unsafe { racy::copy(records.as_ptr(), self.areas.ring(offset), records.len()) };
         Ok(())
     }
 

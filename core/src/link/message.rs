@@ -6,6 +6,7 @@ use core::{fmt, slice};
 
 use super::engine::Endpoint;
 use super::receive::Record;
+use crate::racy;
 
 /// A received message. Dropping it gives its room back to the sender.
 ///
@@ -49,11 +50,11 @@ impl Message<'_> {
         // Where `out` has a constant length, the first branch compiles to plain moves.
         if out.len() <= available {
             // SAFETY: the span lies within the record, and `out` cannot be in the ring.
-            unsafe { out.as_mut_ptr().copy_from_nonoverlapping(from, out.len()) };
+            unsafe { racy::copy_out(from, out.as_mut_ptr(), out.len()) };
             out.len()
         } else {
             // SAFETY: as above.
-            unsafe { out.as_mut_ptr().copy_from_nonoverlapping(from, available) };
+            unsafe { racy::copy_out(from, out.as_mut_ptr(), available) };
             available
         }
     }

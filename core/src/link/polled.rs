@@ -1,10 +1,10 @@
 //! Polled delivery: announcing records in memory, and finding them there.
 
 use super::engine::Engine;
-use super::receive::load;
 use crate::error::Violation;
 use crate::flow::Phase;
 use crate::provider::{CompletionQueue, QueuePair};
+use crate::racy::load_u8;
 use crate::terms::Mode;
 use crate::transfer::Bulk;
 use crate::wire::record;
@@ -62,7 +62,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     fn find_marker(&mut self) -> Result<Option<u32>, Violation> {
         let (marker, markers) = (self.end.state.inbox.marker, self.end.terms.markers());
         // SAFETY: the index is within the marker array.
-        if unsafe { load(self.end.areas.marker(marker & (markers - 1))) }
+        if unsafe { load_u8(self.end.areas.marker(marker & (markers - 1))) }
             != record::marker(marker >= markers)
         {
             return Ok(None);
@@ -76,12 +76,12 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     fn find_trailer(&mut self) -> Result<Option<u32>, Violation> {
         let start = self.end.state.inbox.next;
         // SAFETY: a header at `next` lies within the ring.
-        if unsafe { load(self.end.areas.ring(start + record::HEADER - 1)) } != record::PRESENT {
+        if unsafe { load_u8(self.end.areas.ring(start + record::HEADER - 1)) } != record::PRESENT {
             return Ok(None);
         }
         let size = self.announced_size()?;
         // SAFETY: a record of a checked size lies within the ring and its overhang.
-        if unsafe { load(self.end.areas.ring(start + size - 1)) } != record::PRESENT {
+        if unsafe { load_u8(self.end.areas.ring(start + size - 1)) } != record::PRESENT {
             // All WRITEs are placed before FIN completes, so after it this one never will be.
             return if self.end.is(Phase::FIN_RECEIVED) {
                 Err(Violation::RecordLength)

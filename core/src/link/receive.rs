@@ -4,15 +4,13 @@
 //! is checked and used.
 
 use core::hint::cold_path;
-use core::ptr::NonNull;
 use core::slice;
-
-use volatile::VolatilePtr;
 
 use super::engine::{Endpoint, Engine};
 use crate::error::{Error, Violation};
 use crate::flow::{Inbox, Phase};
 use crate::provider::{CompletionQueue, QueuePair};
+use crate::racy;
 use crate::terms::Mode;
 use crate::transfer::Bulk;
 use crate::wire::record;
@@ -98,7 +96,7 @@ impl Endpoint {
     #[inline(always)]
     pub(super) fn peek_len(&self) -> u32 {
         // SAFETY: `next` is a multiple of 8 within the ring, whose start is aligned too.
-        u32::from_be(unsafe { load(self.areas.ring(self.state.inbox.next).cast::<u32>()) })
+        u32::from_be(unsafe { racy::load_u32(self.areas.ring(self.state.inbox.next)) })
     }
 
     /// Hands out the next record. Some bytes have arrived.
@@ -156,7 +154,7 @@ impl Endpoint {
             // Any of these bytes may be where a later header or trailer is awaited.
             let size = Mode::Trailer.record_size(record.len as u32);
             // SAFETY: the record was checked to lie in the ring, and is no longer read.
-            unsafe { self.areas.ring(offset).write_bytes(0, size as usize) };
+            unsafe { racy::fill(self.areas.ring(offset), 0, size as usize) };
         }
         if self.state.inbox.held == 1 {
             self.state.inbox.release_only();
@@ -174,15 +172,4 @@ impl Endpoint {
             slice::from_raw_parts_mut(self.areas.release_marks(), len as usize)
         });
     }
-}
-
-/// Reads memory that the peer writes, exactly once.
-///
-/// # Safety
-///
-/// `at` is aligned, and lies within the exposed region.
-#[inline(always)]
-pub(super) unsafe fn load<T: Copy>(at: *mut T) -> T {
-    // SAFETY: passed on to the caller; no reference to the ring is formed.
-    unsafe { VolatilePtr::new_read_only(NonNull::new_unchecked(at)) }.read()
 }

@@ -2,6 +2,7 @@
 
 use heapless::Deque;
 use immring_core::provider::{Access, Atomic, Capabilities, Event, Flags, Remote, Status, Ticket};
+use immring_core::racy;
 
 use crate::dice::Dice;
 use crate::endpoint::{Endpoint, State};
@@ -101,7 +102,7 @@ impl Path<'_> {
             let (at, len) = (wire.socket_used, request.data.len());
             let room = &mut wire.socket[at as usize..][..len as usize];
             // SAFETY: `source` has checked that `len` bytes are readable.
-            unsafe { source.copy_to(room.as_mut_ptr(), room.len()) };
+            unsafe { racy::copy(source, room.as_mut_ptr(), room.len()) };
             wire.socket_used += len;
             request.data = Data::Buffered { at, len };
             self.from.sends.executed(ticket);
@@ -208,19 +209,20 @@ impl Path<'_> {
             Err(refusal) => return self.refuse(&packet, refusal),
         };
         if let Operation::Atomic(_, atomic) = packet.request.operation {
-            let word = payload.from.cast::<u64>().cast_mut();
+            let mut old = [0; 8];
             // SAFETY: `check` has just found both words registered for writing, and posting
-            // checked their length and alignment.
+            // checked their length. The fabric runs one request at a time.
             unsafe {
-                let old = word.read_volatile();
-                match atomic {
-                    Atomic::FetchAdd(addend) => word.write_volatile(old.wrapping_add(addend)),
-                    Atomic::CompareSwap { expected, new } if old == expected => {
-                        word.write_volatile(new);
-                    }
-                    Atomic::CompareSwap { .. } => {}
+                racy::copy(payload.from, old.as_mut_ptr(), 8);
+                let value = u64::from_ne_bytes(old);
+                let new = match atomic {
+                    Atomic::FetchAdd(addend) => Some(value.wrapping_add(addend)),
+                    Atomic::CompareSwap { expected, new } => (value == expected).then_some(new),
+                };
+                if let Some(new) = new {
+                    racy::copy(new.to_ne_bytes().as_ptr(), payload.from.cast_mut(), 8);
                 }
-                payload.to.cast::<u64>().write_volatile(old);
+                racy::copy(old.as_ptr(), payload.to, 8);
             }
         } else {
             // SAFETY: `check` has just found both ranges registered.

@@ -1,8 +1,9 @@
 //! The order in which a payload's bytes appear.
 
 use core::ops::Range;
-use core::ptr;
-use core::sync::atomic::{AtomicU8, Ordering};
+use core::sync::atomic::{Ordering, fence};
+
+use immring_core::racy;
 
 use crate::dice::Dice;
 
@@ -34,16 +35,17 @@ impl Payload {
     /// As for `place_all`, and `range` lies within `len`.
     unsafe fn place(&self, range: Range<u32>) {
         let (start, len) = (range.start as usize, range.len());
-        // SAFETY: the caller's promise. Another thread may be polling for a marker or a
-        // trailer, so those are release stores.
+        // SAFETY: the caller's promise. Single bytes that are not the same do not overlap.
         unsafe {
             let (from, to) = (self.from.add(start), self.to.add(start));
-            if self.ascending || self.len == 1 {
-                for at in 0..len {
-                    AtomicU8::from_ptr(to.add(at)).store(from.add(at).read(), Ordering::Release);
+            if self.ascending || self.len == 1 || from.addr().abs_diff(to.addr()) < len {
+                for at in (0..len).filter(|_| from != to) {
+                    // Another thread may be polling for a marker or a trailer.
+                    fence(Ordering::Release);
+                    racy::copy(from.add(at), to.add(at), 1);
                 }
             } else {
-                ptr::copy(from, to, len);
+                racy::copy(from, to, len);
             }
         }
     }
