@@ -2,7 +2,7 @@
 
 use std::env;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,7 @@ use immring_verbs::{
     Bootstrap, Connection, Context, DeviceCq, Driver, DriverKind, Listener, Options, Plain,
     ProtectionDomain, QueueSizes, Transport, sys,
 };
+use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::{End, Expected, Harness, Keys, Shape};
 
@@ -217,10 +218,6 @@ impl Drop for Registration {
 
 /// Whether any of the descriptors becomes readable in time.
 pub fn readable(fds: &[BorrowedFd<'_>], timeout: Duration) -> bool {
-    let poll =
-        |fd: &BorrowedFd<'_>| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-    let mut fds: Vec<_> = fds.iter().map(poll).collect();
-    let millis = timeout.as_micros().div_ceil(1000).try_into().unwrap_or(i32::MAX);
-    // SAFETY: the array has that many entries.
-    unsafe { libc::poll(fds.as_mut_ptr(), fds.len() as _, millis) > 0 }
+    let mut fds: Vec<_> = fds.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+    poll(&mut fds, timeout.try_into().ok().as_ref()).is_ok_and(|ready| ready > 0)
 }

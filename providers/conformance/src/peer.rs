@@ -29,6 +29,7 @@ pub(crate) struct Peer<'h> {
     pub(crate) receives_posted: u32,
     pub(crate) arrivals: VecDeque<Event>,
     pub(crate) failures: Vec<Status>,
+    pub(crate) tries_poll_immediate: bool,
 }
 
 impl<'h> Peer<'h> {
@@ -51,6 +52,7 @@ impl<'h> Peer<'h> {
             receives_posted: 0,
             arrivals: VecDeque::new(),
             failures: Vec::new(),
+            tries_poll_immediate: false,
         }
     }
 
@@ -87,6 +89,14 @@ impl<'h> Peer<'h> {
         self.count(from);
         // SAFETY: checked above. All registered memory outlives the end, and is unreferenced.
         unsafe { self.end.queue().write(from, to, imm, flags) }
+    }
+
+    pub(crate) fn write_and_ring(&mut self, from: Source<'_>, to: Remote, imm: Imm, flags: Flags) {
+        assert!(self.can(Capabilities::IMMEDIATE));
+        self.count(from);
+        // SAFETY: as in `write`.
+        unsafe { self.end.queue().write_and_ring(from, to, imm, flags) }
+            .expect("writing and ringing");
     }
 
     pub(crate) fn send(&mut self, from: Source<'_>, flags: Flags) {
@@ -128,7 +138,11 @@ impl<'h> Peer<'h> {
 
     /// Takes at most one completion, so that cases can look at memory after each.
     pub(crate) fn poll(&mut self) {
-        if let Some(completion) = self.end.completions().poll() {
+        if self.tries_poll_immediate
+            && let Some(imm) = self.end.completions().poll_immediate(self.id)
+        {
+            self.take(Completion { queue: self.id, event: Event::Immediate(imm) });
+        } else if let Some(completion) = self.end.completions().poll() {
             self.take(completion);
         }
     }

@@ -2,7 +2,7 @@
 
 use immring_core::provider::Capabilities;
 
-use crate::cases::{arming, errors, operations, ordering, queues};
+use crate::cases::{arming, errors, fast_path, operations, ordering, queues};
 use crate::pair::Pair;
 use crate::peer::SCRATCH;
 use crate::{Harness, Shape};
@@ -62,6 +62,13 @@ const CASES: &[Case] = cases![
     OneWay arming::arming_hides_no_completion,
     OneWay arming::arming_twice_is_harmless,
     OneWay arming::every_arming_wakes_past_a_wrap,
+    BothWays fast_path::write_and_ring_needs_no_doorbell if IMMEDIATE,
+    OneWay fast_path::write_and_ring_follows_earlier_requests if IMMEDIATE,
+    OneWay fast_path::write_and_ring_keeps_its_fence if IMMEDIATE,
+    OneWay fast_path::poll_immediate_keeps_the_order,
+    OneWay fast_path::poll_immediate_leaves_other_queue_pairs if IMMEDIATE,
+    OneWay fast_path::poll_immediate_keeps_arming_exact if IMMEDIATE,
+    Fatal fast_path::poll_immediate_leaves_failures,
     Fatal errors::write_with_a_forged_key,
     Fatal errors::write_out_of_bounds,
     Fatal errors::write_with_a_revoked_key,

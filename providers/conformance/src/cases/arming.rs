@@ -32,14 +32,19 @@ fn assert_not_woken(pair: &mut Pair<'_>, by: &str) {
     assert!(!pair.b.end.wait(Duration::ZERO), "woken by {by}");
 }
 
-pub(crate) fn arming_wakes_once(pair: &mut Pair<'_>) {
-    deliver(pair);
-    pair.arrival();
-    assert_not_woken(pair, "a queue that was not armed");
+/// Starts with all of `b`'s completions polled, and leaves one that is not.
+pub(super) fn an_arming_waits_for_news(pair: &mut Pair<'_>) {
     arm(&mut pair.b);
     assert_not_woken(pair, "a completion that had been polled");
     deliver(pair);
     assert_woken(pair);
+}
+
+pub(crate) fn arming_wakes_once(pair: &mut Pair<'_>) {
+    deliver(pair);
+    pair.arrival();
+    assert_not_woken(pair, "a queue that was not armed");
+    an_arming_waits_for_news(pair);
     deliver(pair);
     assert_not_woken(pair, "a second completion");
     pair.arrival();

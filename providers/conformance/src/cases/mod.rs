@@ -2,6 +2,7 @@
 
 pub(crate) mod arming;
 pub(crate) mod errors;
+pub(crate) mod fast_path;
 pub(crate) mod operations;
 pub(crate) mod ordering;
 pub(crate) mod queues;

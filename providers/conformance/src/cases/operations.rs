@@ -9,11 +9,14 @@ use crate::peer::LARGE;
 
 // Odd offsets, since only atomics may need alignment.
 const FROM: usize = 3;
-const TO: usize = 21;
+pub(super) const TO: usize = 21;
 const GUARD: usize = 16;
 
 /// Runs `transfer` for each size, from registered memory and then inline, and checks `b`'s memory.
-fn each_payload(pair: &mut Pair<'_>, mut transfer: impl FnMut(&mut Pair<'_>, Source<'_>, usize)) {
+pub(super) fn each_payload(
+    pair: &mut Pair<'_>,
+    mut transfer: impl FnMut(&mut Pair<'_>, Source<'_>, usize),
+) {
     let limit = pair.a.limits.max_inline as usize;
     let registered = [0, 1, limit, limit + 1, 4097, LARGE].map(|len| (len, false));
     // Inline bytes are padded, and mlx5 splits them among 16- and 64-byte blocks.

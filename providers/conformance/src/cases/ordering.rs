@@ -8,9 +8,9 @@ use crate::pair::Pair;
 use crate::peer::LARGE;
 
 /// Long enough for a later request to overtake it.
-const LONG: usize = 40_000;
+pub(super) const LONG: usize = 40_000;
 /// A race is run this many times.
-const ROUNDS: usize = 6;
+pub(super) const ROUNDS: usize = 6;
 
 pub(crate) fn a_message_follows_earlier_writes(pair: &mut Pair<'_>) {
     for round in 0..ROUNDS {

@@ -1,12 +1,14 @@
 //! The suite catches providers that break the traits' promises.
 
+use std::collections::VecDeque;
+use std::iter;
 use std::panic::{self, AssertUnwindSafe};
 use std::time::Duration;
 
 use immring_conformance::{End, Expected, Harness, Keys, Shape, run, run_case};
 use immring_core::provider::{
-    Access, Atomic, Capabilities, Completion, CompletionQueue, Fault, Flags, Imm, Limits, Local,
-    QueuePair, Remote, Source, Ticket,
+    Access, Atomic, Capabilities, Completion, CompletionQueue, Event, Fault, Flags, Imm, Limits,
+    Local, QueuePair, Remote, Source, Ticket,
 };
 use immring_sim::{Options, Transport};
 
@@ -28,6 +30,13 @@ enum Flaw {
     KeepsRevokedKeys,
     IgnoresStop,
     NamesWrongQueue,
+    WritesWithoutRinging,
+    RingsOnlyWhenAlone,
+    RingsWithout(Flags),
+    TakesAnyQueuesImmediate,
+    TakesAnImmediateTwice,
+    TakesALaterImmediate,
+    DiscardsFailures,
 }
 
 struct FlawedEnd {
@@ -37,6 +46,9 @@ struct FlawedEnd {
     limits: Limits,
     armings: u32,
     next_ticket: u32,
+    unrung: u32,
+    /// What `poll_immediate` has looked at and left.
+    seen: VecDeque<Completion>,
 }
 
 impl FlawedEnd {
@@ -79,8 +91,26 @@ unsafe impl QueuePair for FlawedEnd {
             _ => {}
         }
         let flags = self.flags(flags);
+        self.unrung += 1;
         // SAFETY: the caller's promise.
         unsafe { self.inner.queue().write(from, to, imm, flags) }
+    }
+
+    unsafe fn write_and_ring(
+        &mut self,
+        from: Source<'_>,
+        to: Remote,
+        imm: Imm,
+        flags: Flags,
+    ) -> Result<(), Fault> {
+        let flags = if let Flaw::RingsWithout(lost) = self.flaw { flags - lost } else { flags };
+        // SAFETY: the caller's promise.
+        unsafe { self.write(from, to, Some(imm), flags) };
+        match self.flaw {
+            Flaw::WritesWithoutRinging => Ok(()),
+            Flaw::RingsOnlyWhenAlone if self.unrung > 1 => Ok(()),
+            _ => self.ring(),
+        }
     }
 
     unsafe fn send(&mut self, from: Source<'_>, flags: Flags) {
@@ -122,6 +152,7 @@ unsafe impl QueuePair for FlawedEnd {
     }
 
     fn ring(&mut self) -> Result<(), Fault> {
+        self.unrung = 0;
         self.inner.queue().ring()
     }
 
@@ -133,7 +164,29 @@ unsafe impl QueuePair for FlawedEnd {
 // SAFETY: as for `QueuePair`.
 unsafe impl CompletionQueue for FlawedEnd {
     fn poll(&mut self) -> Option<Completion> {
-        self.inner.completions().poll()
+        self.seen.pop_front().or_else(|| self.inner.completions().poll())
+    }
+
+    fn poll_immediate(&mut self, queue: u32) -> Option<Imm> {
+        self.seen.extend(iter::from_fn(|| self.inner.completions().poll()));
+        if self.flaw == Flaw::DiscardsFailures {
+            self.seen.retain(|it| !matches!(it.event, Event::Failed(_)));
+        }
+        let at = match self.flaw {
+            Flaw::TakesALaterImmediate => {
+                self.seen.iter().position(|it| matches!(it.event, Event::Immediate(_)))?
+            }
+            _ => 0,
+        };
+        let completion = self.seen.get(at)?;
+        let Event::Immediate(imm) = completion.event else { return None };
+        if completion.queue != queue && self.flaw != Flaw::TakesAnyQueuesImmediate {
+            return None;
+        }
+        if self.flaw != Flaw::TakesAnImmediateTwice {
+            self.seen.remove(at);
+        }
+        Some(imm)
     }
 
     fn arm(&mut self) -> Result<(), Fault> {
@@ -206,7 +259,16 @@ impl Harness for FlawedSim {
     fn connect(&mut self, shape: Shape) -> [FlawedEnd; 2] {
         self.0.connect(shape).map(|mut inner| {
             let (id, limits) = (inner.queue().id(), inner.queue().limits());
-            FlawedEnd { inner, flaw: self.1, id, limits, armings: 0, next_ticket: 0 }
+            FlawedEnd {
+                inner,
+                flaw: self.1,
+                id,
+                limits,
+                armings: 0,
+                next_ticket: 0,
+                unrung: 0,
+                seen: VecDeque::new(),
+            }
         })
     }
 }
@@ -233,6 +295,14 @@ fn each_flaw_fails_its_case() {
         (Flaw::KeepsRevokedKeys, "write_with_a_revoked_key", "the request to fail"),
         (Flaw::IgnoresStop, "stop_ends_all_access", "after stopping"),
         (Flaw::NamesWrongQueue, "send", "the wrong queue pair"),
+        (Flaw::WritesWithoutRinging, "write_and_ring_needs_no_doorbell", "a receive to complete"),
+        (Flaw::RingsOnlyWhenAlone, "write_and_ring_follows_earlier_requests", "a receive to"),
+        (Flaw::RingsWithout(Flags::SIGNALLED), "write_and_ring_follows_earlier_requests", "signal"),
+        (Flaw::RingsWithout(Flags::FENCE), "write_and_ring_keeps_its_fence", "fence"),
+        (Flaw::TakesAnyQueuesImmediate, "poll_immediate_leaves_other_queue_pairs", "another queue"),
+        (Flaw::TakesAnImmediateTwice, "poll_immediate_keeps_arming_exact", "consumed no receive"),
+        (Flaw::TakesALaterImmediate, "poll_immediate_keeps_the_order", "left: Immediate"),
+        (Flaw::DiscardsFailures, "poll_immediate_leaves_failures", "to fail"),
     ];
     for (flaw, case, symptom) in flaws {
         let transport =
