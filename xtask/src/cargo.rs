@@ -1,11 +1,12 @@
 //! Runs cargo on this workspace.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use immring_guest::tool::show;
+use immring_guest::tool::{self, show};
 use serde::Deserialize;
 
 pub(crate) fn root() -> &'static Path {
@@ -17,6 +18,42 @@ pub(crate) fn command(subcommand: &str) -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.arg(subcommand).current_dir(root());
     cargo
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Package {
+    pub(crate) name: String,
+    pub(crate) version: String,
+    pub(crate) features: BTreeMap<String, Vec<String>>,
+    manifest_path: PathBuf,
+    /// The registries that it may go to, or `None` for any.
+    publish: Option<Vec<String>>,
+    targets: Vec<Target>,
+}
+
+impl Package {
+    pub(crate) fn folder(&self) -> &Path {
+        self.manifest_path.parent().expect("a manifest is in a folder")
+    }
+
+    pub(crate) fn library(&self) -> Option<&str> {
+        let is_library =
+            |target: &&Target| target.kind.iter().any(|it| it == "lib" || it == "rlib");
+        self.targets.iter().find(is_library).map(|target| target.name.as_str())
+    }
+}
+
+/// The members of `workspace` that are not marked `publish = false`.
+pub(crate) fn published(workspace: &Path) -> Result<Vec<Package>> {
+    #[derive(Deserialize)]
+    struct Metadata {
+        packages: Vec<Package>,
+    }
+    let mut metadata = command("metadata");
+    metadata.args(["--no-deps", "--format-version=1"]).current_dir(workspace);
+    let Metadata { mut packages } = serde_json::from_str(&tool::read(&mut metadata)?)?;
+    packages.retain(|package| package.publish.is_none());
+    Ok(packages)
 }
 
 /// A program that cargo has built.
@@ -31,6 +68,8 @@ pub(crate) struct Artifact {
 #[derive(Deserialize)]
 pub(crate) struct Target {
     pub(crate) name: String,
+    #[serde(default)]
+    kind: Vec<String>,
 }
 
 #[derive(Deserialize)]

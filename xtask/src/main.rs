@@ -1,15 +1,16 @@
 //! Builds, provisions and tests immring.
 
-mod api;
 mod bench;
 mod bindings;
 mod cargo;
+mod compat;
 mod cross;
 mod demo;
 mod devices;
 mod fuzz;
 mod model;
 mod package;
+mod pipe;
 mod process;
 mod provision;
 mod sanitize;
@@ -41,8 +42,8 @@ enum Task {
     Up(provision::Args),
     /// Remove what `up` made
     Down,
-    /// Compare the public API with its listing
-    Api(api::Args),
+    /// Check the crates, the C header and the wire format against the release
+    Compat(compat::Args),
     /// Install, depend on and package the last commit as a user would, with no C tools
     Package,
     /// Fuzz the parsers under AddressSanitizer
@@ -65,7 +66,7 @@ fn main() -> ExitCode {
         Task::Mlx5Model(args) => model::run(args),
         Task::Up(args) => provision::up(args).map(done),
         Task::Down => provision::down().map(done),
-        Task::Api(args) => api::run(args.add, args.setup.install()).map(done),
+        Task::Compat(args) => compat::run(args).map(done),
         Task::Package => package::run().map(done),
         Task::Fuzz(args) => fuzz::run(args).map(done),
         Task::Sanitize(args) => sanitize::run(args).map(done),

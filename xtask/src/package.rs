@@ -1,7 +1,7 @@
 //! `cargo xtask package`: immring as a user gets it, outside the checkout and with no C tools.
 
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
@@ -105,18 +105,16 @@ impl User {
     fn unpack_packages(&self, url: &str) -> Result<String> {
         let (clone, crates) = (self.folder.path().join("clone"), self.folder.path().join("crates"));
         tool::run(Command::new("git").args(["clone", "--quiet", url]).arg(&clone))?;
-        tool::run(self.cargo("package").arg("--workspace").current_dir(&clone))?;
+        let published = cargo::published(&clone)?;
+        let chosen = published.iter().flat_map(|package| ["--package", &package.name]);
+        tool::run(self.cargo("package").args(chosen).current_dir(&clone))?;
         fs::create_dir(&crates)?;
-        let suffix = concat!("-", env!("CARGO_PKG_VERSION"), ".crate");
         let mut patches = String::new();
-        for archive in fs::read_dir(target().join("package"))? {
-            let archive = archive?.path();
-            let file_name = archive.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-            if let Some(name) = file_name.strip_suffix(suffix) {
-                tool::run(Command::new("tar").arg("-xf").arg(&archive).arg("-C").arg(&crates))?;
-                let folder = crates.join(Path::new(file_name).with_extension(""));
-                patches += &format!("{name} = {{ path = {folder:?} }}\n");
-            }
+        for cargo::Package { name, version, .. } in published {
+            let archive = target().join(format!("package/{name}-{version}.crate"));
+            tool::run(Command::new("tar").arg("-xf").arg(archive).arg("-C").arg(&crates))?;
+            let folder = crates.join(format!("{name}-{version}"));
+            patches += &format!("{name} = {{ path = {folder:?} }}\n");
         }
         Ok(patches)
     }

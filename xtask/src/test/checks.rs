@@ -34,10 +34,6 @@ pub(super) fn doc(session: &mut Session) -> Result<Tally> {
     passes(doc.args(["--all-features", "--no-deps"]).env("RUSTDOCFLAGS", "-Dwarnings"))
 }
 
-pub(super) fn api(session: &mut Session) -> Result<Tally> {
-    crate::api::run(false, session.args.setup.install()).map(|()| Tally::passes(1))
-}
-
 pub(super) fn demo(session: &mut Session) -> Result<Tally> {
     let chosen = &session.args.package;
     if !chosen.is_empty() && !chosen.iter().any(|package| package == "immring-cli") {

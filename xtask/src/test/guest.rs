@@ -1,14 +1,16 @@
-//! The parts that share one guest. Each is `xtask test` again, run there on the built tests.
+//! The parts that share one guest. Its tests are run by `xtask test` again, started there.
 
 use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use immring_guest::{Guest, RXE, SIW, inside_guest};
 
 use super::catalog::{Catalog, Place};
 use super::libtest::Launch;
 use super::{Session, Tally, suites};
+use crate::compat::{self, Check};
 use crate::process;
 
 /// A path in the guest.
@@ -29,19 +31,33 @@ pub(super) fn siw(session: &mut Session) -> Result<Tally> {
     delegate(session, Place::AnyDevice, ["--device", SIW.name])
 }
 
+/// It judges the product as a whole, so choosing packages leaves it out.
+pub(super) fn compat(session: &mut Session) -> Result<Tally> {
+    if !session.args.package.is_empty() {
+        return Ok(Tally::default());
+    }
+    let install = session.args.setup.install();
+    compat::run_checks(Check::value_variants(), install, |work| with_guest(session, work))
+}
+
 fn delegate(session: &mut Session, place: Place, flags: [&str; 2]) -> Result<Tally> {
     let catalog = session.catalog()?;
     if catalog.programs_at(place) == 0 {
         return Ok(Tally::default());
     }
+    let timeout = session.args.timeout();
+    with_guest(session, |guest| run_there(guest, &catalog, place, flags, timeout))
+}
+
+fn with_guest<T>(session: &mut Session, work: impl FnOnce(&Guest) -> Result<T>) -> Result<T> {
     let guest = session.guest.take().map_or_else(|| Guest::boot(session.args.setup.guest()), Ok)?;
-    let tally = run_there(&guest, &catalog, place, flags, session.args.timeout());
-    match tally {
+    let outcome = work(&guest);
+    match outcome {
         Ok(_) => session.guest = Some(guest),
         // A crashed kernel is the better explanation, and the next part needs a new guest.
         Err(_) => guest.switch_off()?,
     }
-    tally
+    outcome
 }
 
 fn run_there(
