@@ -57,7 +57,7 @@ fn main() -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            _ = writeln!(io::stderr(), "immring: {}", describe(&error));
+            _ = writeln!(io::stderr(), "immring: {error:#}");
             ExitCode::FAILURE
         }
     }
@@ -67,13 +67,4 @@ fn completions(shell: clap_complete::Shell) -> Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "immring", &mut script);
     Ok(io::stdout().write_all(&script)?)
-}
-
-/// The chain of causes, as far as the library's error, which tells the rest itself.
-fn describe(error: &anyhow::Error) -> String {
-    let told = error
-        .chain()
-        .position(|cause| cause.is::<immring::Error>())
-        .map_or(usize::MAX, |index| index + 1);
-    error.chain().take(told).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

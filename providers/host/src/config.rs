@@ -5,9 +5,9 @@
 use std::time::Duration;
 
 use immring_core::{Notify, Params, Service};
-use immring_verbs::{Bootstrap, Mtu};
 
-use crate::{Error, ErrorKind, Provider, Result};
+use crate::transport::Settings;
+use crate::{Bootstrap, Error, ErrorKind, Mtu, Provider, Result, Transport};
 
 /// How a blocking call waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,14 +40,13 @@ pub struct Config {
     send_depth: Option<u32>,
     signal_interval: Option<u32>,
     max_inline: Option<u32>,
-    notify: Notify,
     service: Service,
     wait: Option<Wait>,
-    pub(crate) spin_before_sleep: Duration,
-    pub(crate) provider: Provider,
+    spin_before_sleep: Duration,
     pub(crate) connect_timeout: Duration,
     pub(crate) max_handshakes: usize,
-    pub(crate) connection: immring_verbs::Options,
+    pub(crate) transport: Transport,
+    pub(crate) settings: Settings,
 }
 
 impl Default for Config {
@@ -59,8 +58,6 @@ impl Default for Config {
 impl Config {
     /// The defaults.
     pub fn new() -> Self {
-        let mut connection = immring_verbs::Options::default();
-        connection.probed = true;
         Self {
             ring_size: 512 << 10,
             max_message: None,
@@ -68,14 +65,13 @@ impl Config {
             send_depth: None,
             signal_interval: None,
             max_inline: None,
-            notify: Notify::Auto,
             service: Service::Messages,
             wait: None,
             spin_before_sleep: Duration::from_micros(20),
-            provider: Provider::AUTO,
             connect_timeout: Duration::from_secs(10),
             max_handshakes: 32,
-            connection,
+            transport: Transport::RDMA,
+            settings: Settings::new(),
         }
     }
 
@@ -117,8 +113,9 @@ impl Config {
     }
 
     /// How data is announced. The default is [`Notify::Auto`].
-    pub fn notify(self, notify: Notify) -> Self {
-        Self { notify, ..self }
+    pub fn notify(mut self, notify: Notify) -> Self {
+        self.settings.notify = notify;
+        self
     }
 
     /// How blocking calls wait. The default is to sleep, except with [`Notify::Poll`], which
@@ -144,38 +141,44 @@ impl Config {
         Self { spin_before_sleep: duration, ..self }
     }
 
-    /// The code that drives the device. The default is [`Provider::AUTO`].
-    pub fn provider(self, provider: Provider) -> Self {
-        Self { provider, ..self }
+    /// What carries the channel. The default is [`Transport::RDMA`].
+    pub fn transport(self, transport: Transport) -> Self {
+        Self { transport, ..self }
+    }
+
+    /// The code that drives an RDMA device. The default is [`Provider::AUTO`].
+    pub fn provider(mut self, provider: Provider) -> Self {
+        self.settings.provider = provider;
+        self
     }
 
     /// The only device to use, such as `mlx5_0`. By default the address decides.
     pub fn device(mut self, name: impl Into<String>) -> Self {
-        self.connection.device = Some(name.into());
+        self.settings.rdma.device = Some(name.into());
         self
     }
 
     /// How the two ends find each other. The default is rdma_cm.
     pub fn bootstrap(mut self, bootstrap: Bootstrap) -> Self {
-        self.connection.bootstrap = bootstrap;
+        self.settings.rdma.bootstrap = bootstrap;
         self
     }
 
     /// The device's port, from 1, for [`Bootstrap::Tcp`].
     pub fn port(mut self, number: u8) -> Self {
-        self.connection.port = Some(number);
+        self.settings.rdma.port = Some(number);
         self
     }
 
     /// The entry of the port's GID table, for [`Bootstrap::Tcp`].
     pub fn gid_index(mut self, index: u32) -> Self {
-        self.connection.gid_index = Some(index);
+        self.settings.rdma.gid_index = Some(index);
         self
     }
 
     /// A bound on the path MTU, for [`Bootstrap::Tcp`].
     pub fn mtu(mut self, mtu: Mtu) -> Self {
-        self.connection.mtu = Some(mtu);
+        self.settings.rdma.mtu = Some(mtu);
         self
     }
 
@@ -191,15 +194,8 @@ impl Config {
     /// `None` sends no probes. RoCE and InfiniBand still give up on a request that stays
     /// unacknowledged: see [`retransmit_timeout`](Self::retransmit_timeout).
     pub fn peer_timeout(mut self, timeout: Option<Duration>) -> Self {
-        self.connection.peer_timeout =
-            timeout.unwrap_or(immring_verbs::Options::default().peer_timeout);
-        self.connection.probed = timeout.is_some();
+        self.settings.set_peer_timeout(timeout);
         self
-    }
-
-    /// The peer timeout, unless probes are off.
-    pub(crate) fn probe_timeout(&self) -> Option<Duration> {
-        self.connection.probed.then_some(self.connection.peer_timeout)
     }
 
     /// How long RoCE and InfiniBand wait before each of their six retransmissions. The default
@@ -209,7 +205,7 @@ impl Config {
     /// While there is a peer timeout, rxe instead retransmits until that has passed, by default
     /// every 67 ms.
     pub fn retransmit_timeout(mut self, timeout: Duration) -> Self {
-        self.connection.ack_timeout = Some(timeout);
+        self.settings.rdma.ack_timeout = Some(timeout);
         self
     }
 
@@ -226,21 +222,19 @@ impl Config {
     ///
     /// [`ErrorKind::InvalidConfig`], if the configuration is impossible.
     pub fn locked_bytes(&self) -> Result<usize> {
-        Ok(crate::device::memory_ranges(&self.params()?)
-            .1
-            .end
-            .next_multiple_of(immring_verbs::page_size()))
+        Ok(crate::connection::locked_bytes(&self.params()?))
     }
 
     /// Checks everything, and derives the sizes that were left open.
     pub(crate) fn params(&self) -> Result<Params> {
         let refuse = |reason| Err(Error::new(ErrorKind::InvalidConfig, reason));
-        if self.notify == Notify::Poll && self.wait == Some(Wait::Sleep) {
+        if self.settings.notify == Notify::Poll && self.wait == Some(Wait::Sleep) {
             return refuse(
                 "polled data makes no completion, so nothing would wake a sleeper: spin, or use another notify mode",
             );
         }
-        if self.probe_timeout().is_some_and(|timeout| timeout < Duration::from_millis(100)) {
+        if self.settings.peer_timeout().is_some_and(|timeout| timeout < Duration::from_millis(100))
+        {
             return refuse("the peer timeout must be at least 100 ms, or off");
         }
         if self.max_handshakes == 0 {
@@ -253,19 +247,21 @@ impl Config {
         params.receives = self.receives.unwrap_or(params.receives);
         params.signal_interval = self.signal_interval.unwrap_or(params.signal_interval);
         params.max_inline = self.max_inline.unwrap_or(params.max_inline);
-        params.notify = self.notify;
+        params.notify = self.settings.notify;
         params.service = self.service;
         params.validate()?;
         Ok(params)
     }
 
-    pub(crate) fn spins(&self) -> bool {
-        self.notify == Notify::Poll || self.wait == Some(Wait::Spin)
+    /// How long a blocked call spins before it sleeps. `None` never sleeps.
+    pub(crate) fn spin(&self) -> Option<Duration> {
+        let sleeps = self.settings.notify != Notify::Poll && self.wait != Some(Wait::Spin);
+        sleeps.then_some(self.spin_before_sleep)
     }
 
     /// For whatever learns of data through a descriptor.
     pub(crate) fn require_wakeups(&self) -> Result<()> {
-        if self.notify == Notify::Poll { Err(polled_cannot_wake()) } else { Ok(()) }
+        if self.settings.notify == Notify::Poll { Err(polled_cannot_wake()) } else { Ok(()) }
     }
 
     /// The same settings for a latest-value channel, with a ring of about 64 slots if the ring

@@ -3,9 +3,11 @@
 #![forbid(unsafe_code)]
 
 use std::borrow::Cow;
-use std::{fmt, io};
+use std::sync::Arc;
+use std::{fmt, io, iter};
 
 use immring_core::provider::{Fault, Status};
+use immring_core::transfer::Refusal;
 use immring_core::{Error as LinkError, SetupError};
 use immring_verbs::Error as VerbsError;
 use rustix::io::Errno;
@@ -13,20 +15,23 @@ use rustix::io::Errno;
 /// The result of this crate's calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-type Cause = Box<dyn std::error::Error + Send + Sync>;
+type Cause = dyn std::error::Error + Send + Sync;
 
 /// What failed, why, and what to do about it.
 ///
 /// Match on [`kind`](Self::kind). The message is complete by itself, and its wording may change.
+/// It includes the cause, which is therefore no `source`: see [`get_ref`](Self::get_ref).
 pub struct Error {
     kind: ErrorKind,
     /// `None` for [`ErrorKind::WouldBlock`], which must not allocate.
     detail: Option<Box<Detail>>,
 }
 
+#[derive(Clone)]
 struct Detail {
     action: Option<Cow<'static, str>>,
-    cause: Cause,
+    cause: Arc<Cause>,
+    fatal: bool,
 }
 
 /// The cause of an [`Error`].
@@ -90,12 +95,20 @@ pub enum ErrorKind {
 impl Error {
     pub(crate) const WOULD_BLOCK: Self = Self { kind: ErrorKind::WouldBlock, detail: None };
 
-    pub(crate) fn new(kind: ErrorKind, cause: impl Into<Cause>) -> Self {
-        Self { kind, detail: Some(Box::new(Detail { action: None, cause: cause.into() })) }
+    /// An error of a transport's own. The message should name the cause, and any remedy.
+    pub fn new(kind: ErrorKind, cause: impl Into<Box<Cause>>) -> Self {
+        let detail = Detail { action: None, cause: cause.into().into(), fatal: false };
+        Self { kind, detail: Some(Box::new(detail)) }
     }
 
-    pub(crate) fn os(action: &'static str, cause: impl Into<io::Error>) -> Self {
+    /// A failed system call. `action` follows "cannot".
+    pub fn os(action: &'static str, cause: impl Into<io::Error>) -> Self {
         Self::new(ErrorKind::Os, cause.into()).during(action)
+    }
+
+    #[cold]
+    pub(crate) fn forked() -> Self {
+        Self::new(ErrorKind::Forked, VerbsError::Forked).fatal()
     }
 
     /// Says what was being done, unless that is known already. `action` follows "cannot".
@@ -104,6 +117,32 @@ impl Error {
             detail.action.get_or_insert(action.into());
         }
         self
+    }
+
+    pub(crate) fn fatal(mut self) -> Self {
+        self.detail.iter_mut().for_each(|detail| detail.fatal = true);
+        self
+    }
+
+    pub(crate) fn duplicate(&self) -> Self {
+        Self { kind: self.kind, detail: self.detail.clone() }
+    }
+
+    /// Makes [`ErrorKind::WouldBlock`] an absent value.
+    pub(crate) fn unless_would_block<T>(self) -> Result<Option<T>> {
+        if self.would_block() { Ok(None) } else { Err(self) }
+    }
+
+    /// Whether the channel, or the attempt to make one, is over. Messages that were delivered
+    /// before can still be received. After any other error the channel goes on.
+    pub fn is_fatal(&self) -> bool {
+        self.detail.as_ref().is_some_and(|detail| detail.fatal)
+    }
+
+    /// The cause as its own type, to be downcast: an [`immring_core::Error`] or an [`io::Error`],
+    /// for instance.
+    pub fn get_ref(&self) -> Option<&Cause> {
+        self.detail.as_ref().map(|detail| &*detail.cause)
     }
 
     /// The cause, for a program to act on.
@@ -126,7 +165,7 @@ impl fmt::Display for Error {
             write!(f, "cannot {action}: ")?;
         }
         write!(f, "{}", detail.cause)?;
-        if let Some(deeper) = detail.cause.source() {
+        for deeper in iter::successors(detail.cause.source(), |cause| cause.source()) {
             write!(f, " ({deeper})")?;
         }
         self.kind.advice().map_or(Ok(()), |advice| write!(f, "; {advice}"))
@@ -140,11 +179,7 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.detail.as_ref().map(|detail| &*detail.cause as _)
-    }
-}
+impl std::error::Error for Error {}
 
 impl ErrorKind {
     /// For the kinds whose causes do not bring their own.
@@ -186,12 +221,19 @@ impl ErrorKind {
 
 impl From<LinkError> for Error {
     fn from(error: LinkError) -> Self {
-        match ErrorKind::of_link(error) {
+        let converted = match ErrorKind::of_link(error) {
             ErrorKind::WouldBlock => Self::WOULD_BLOCK,
             // A flush or a dead doorbell is only how a disconnection first shows.
             ErrorKind::Disconnected => Self::new(ErrorKind::Disconnected, LinkError::Disconnected),
             kind => Self::new(kind, error),
-        }
+        };
+        if error.is_fatal() { converted.fatal() } else { converted }
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        LinkError::Refused(refusal).into()
     }
 }
 
@@ -223,7 +265,7 @@ impl From<VerbsError> for Error {
             | VerbsError::Unsupported { .. }
             | VerbsError::NeedsCm { .. } => ErrorKind::Unsupported,
             VerbsError::LockedMemory { .. } => ErrorKind::LockedMemory,
-            VerbsError::Forked => ErrorKind::Forked,
+            VerbsError::Forked => return Self::forked(),
             VerbsError::InvalidOption(_) => ErrorKind::InvalidConfig,
             VerbsError::NobodyListening { .. } | VerbsError::Rejected { .. } => {
                 ErrorKind::ConnectionRefused

@@ -26,32 +26,46 @@
 //! | Use `async` | the `tokio` module, behind the feature of that name |
 //! | Publish state, of which only the newest matters | [`latest`] |
 //! | Move large buffers without copying | [`transfer`] |
+//! | Carry channels on something else | [`transport`] |
 
-mod channel;
+#![warn(clippy::missing_errors_doc)]
+
 mod config;
-mod connect;
-mod device;
 mod error;
-mod handover;
-mod hub;
-pub mod latest;
-mod os;
-mod shared;
-mod split;
-mod stream;
-#[cfg(feature = "tokio")]
-pub mod tokio;
-pub mod transfer;
 
-pub use channel::{Channel, Interest, Message};
+// The four floors. Each uses only those below it.
+mod front;
+
+mod connection;
+
+mod reactor;
+
+pub mod transport;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use config::{Config, Wait};
-pub use connect::{Connecting, Listener};
-pub use device::Provider;
+pub use connection::Interest;
 pub use error::{Error, ErrorKind, Result};
-pub use handover::{Handover, NotHandedOver};
-pub use hub::{ChannelId, Event, Hub};
+pub use front::channel::Channel;
+pub use front::connect::Connecting;
+pub use front::handover::{Handover, NotHandedOver};
+pub use front::hub::{ChannelId, Event, Hub};
+pub use front::listener::Listener;
+pub use front::message::Message;
+pub use front::shared::{SharedMessage, SharedSlot};
+pub use front::split::{Receiver, Sender};
+pub use front::stream::{Stream, StreamReader};
+#[cfg(feature = "tokio")]
+pub use front::tokio;
+pub use front::{latest, transfer};
 pub use immring_core::{Mode, Notify, Slot, Stats};
 pub use immring_verbs::{Bootstrap, Mtu};
-pub use shared::{SharedMessage, SharedSlot};
-pub use split::{Receiver, Sender};
-pub use stream::{Stream, StreamReader};
+pub use transport::Transport;
+pub use transport::rdma::Provider;
+
+/// No lock of this crate is held while the application's code runs, so poison means nothing.
+#[inline]
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -32,10 +32,23 @@ pub enum AsyncFailure {
 
 /// Receives the asynchronous failures of one queue.
 #[derive(Debug)]
-pub struct Watch {
+pub struct Watch(Observer);
+
+/// Reads what a [`Watch`] receives, without borrowing the queue that owns it.
+#[derive(Clone, Debug)]
+pub struct Observer {
     context: Arc<Context>,
     handle: u64,
     serial: u64,
+}
+
+impl Observer {
+    /// See [`Watch::failure`]. Once the queue is gone, only the device's failure is left.
+    pub fn failure(&self) -> Option<AsyncFailure> {
+        let mut table = self.context.watchers.lock();
+        let own = table.slot(self).and_then(|slot| slot.failure);
+        own.or(table.device_failed.then_some(AsyncFailure::Device))
+    }
 }
 
 impl Watch {
@@ -54,35 +67,38 @@ impl Watch {
     fn register(context: &Arc<Context>, handle: u64, serial: u64) -> Self {
         let slot = Slot { serial, failure: None, waker: None };
         context.watchers.lock().slots.insert(handle, slot);
-        Self { context: context.clone(), handle, serial }
+        Self(Observer { context: context.clone(), handle, serial })
     }
 
     /// The number by which the kernel's events name the queue.
     pub(crate) fn handle(&self) -> u64 {
-        self.handle
+        self.0.handle
     }
 
     /// The queue's device.
     pub fn context(&self) -> &Arc<Context> {
-        &self.context
+        &self.0.context
     }
 
     /// The first failure that [`Context::dispatch_events`] has seen, on any thread.
     pub fn failure(&self) -> Option<AsyncFailure> {
-        let mut table = self.context.watchers.lock();
-        let own = table.slot(self).and_then(|slot| slot.failure);
-        own.or(table.device_failed.then_some(AsyncFailure::Device))
+        self.0.failure()
+    }
+
+    /// A second way to ask for [`failure`](Self::failure).
+    pub fn observer(&self) -> Observer {
+        self.0.clone()
     }
 
     pub(crate) fn fail_completion_queue(&self) {
-        self.context.watchers.report(self.handle, AsyncFailure::CompletionQueue);
+        self.0.context.watchers.report(self.0.handle, AsyncFailure::CompletionQueue);
     }
 
     /// Has `waker` woken at the first failure. An owner that sleeps needs this, because another
     /// thread may take the event from the shared descriptor.
     pub fn set_waker(&self, waker: Waker) {
-        let mut table = self.context.watchers.lock();
-        let replaced = table.slot(self).and_then(|slot| slot.waker.replace(waker));
+        let mut table = self.0.context.watchers.lock();
+        let replaced = table.slot(&self.0).and_then(|slot| slot.waker.replace(waker));
         // A waker may own a watch, whose destructor takes the lock.
         drop(table);
         drop(replaced);
@@ -91,11 +107,11 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        if !self.context.generation().is_current() {
+        if !self.0.context.generation().is_current() {
             return;
         }
-        let mut table = self.context.watchers.lock();
-        let removed = table.slot(self).is_some().then(|| table.slots.remove(&self.handle));
+        let mut table = self.0.context.watchers.lock();
+        let removed = table.slot(&self.0).is_some().then(|| table.slots.remove(&self.0.handle));
         drop(table);
         drop(removed);
     }
@@ -147,7 +163,7 @@ impl Watchers {
 }
 
 impl Table {
-    fn slot(&mut self, watch: &Watch) -> Option<&mut Slot> {
+    fn slot(&mut self, watch: &Observer) -> Option<&mut Slot> {
         self.slots.get_mut(&watch.handle).filter(|slot| slot.serial == watch.serial)
     }
 }
@@ -155,6 +171,10 @@ impl Table {
 impl Context {
     /// Reads every waiting asynchronous event, without blocking, and passes each failure to the
     /// [`Watch`] of its queue.
+    ///
+    /// # Errors
+    ///
+    /// If the descriptor cannot be read.
     pub fn dispatch_events(&self) -> Result<()> {
         self.generation().check()?;
         // `ibv_get_async_event` would take the handle of a raw queue for a pointer.

@@ -52,7 +52,7 @@ pub use device::{Device, DeviceLimits, DriverKind, Transport};
 pub use domain::ProtectionDomain;
 pub use driver::{DeviceCq, DeviceQp, Driver, QueueSizes};
 pub use error::{Error, Result};
-pub use events::{AsyncFailure, Watch};
+pub use events::{AsyncFailure, Observer, Watch};
 pub use fork::Generation;
 pub use mapping::{Mapping, page_size};
 pub use plain::{Plain, PlainCq, PlainQp};

@@ -7,19 +7,23 @@ use std::{io, mem};
 
 use immring_core::provider::{Access, Local, Remote};
 use rdma_core_sys::{self as sys, ibv_mr};
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 
 use crate::{Error, Mapping, ProtectionDomain, Result, os, page_size};
 
-/// Part of a [`Mapping`] that a device may use. It keeps the mapping alive, for ever if
-/// deregistration fails.
+const ACTION: &str = "register memory";
+
+/// Memory that a device may use. It keeps its [`Mapping`] alive, for ever if deregistration fails.
 #[derive(Debug)]
 pub struct Region {
     /// `None` once deregistration has been tried.
     mr: Option<NonNull<ibv_mr>>,
-    range: Range<usize>,
+    memory: NonNull<[u8]>,
     local_key: u32,
     remote_key: u32,
-    mapping: Arc<Mapping>,
+    /// `None` if the caller keeps the memory alive.
+    mapping: Option<Arc<Mapping>>,
     domain: Arc<ProtectionDomain>,
 }
 
@@ -32,48 +36,71 @@ unsafe impl Sync for Region {}
 impl Region {
     /// Registers and pins a range of `mapping`, which must not be empty. Remote write or atomic
     /// access implies [`Access::LOCAL_WRITE`].
+    ///
+    /// # Errors
+    ///
+    /// [`Error::LockedMemory`], a limit of the device, or a range outside the mapping.
     pub fn register(
         domain: &Arc<ProtectionDomain>,
         mapping: &Arc<Mapping>,
         range: Range<usize>,
         access: Access,
     ) -> Result<Self> {
-        const ACTION: &str = "register memory";
-        let context = domain.context();
-        context.generation().check()?;
         mapping.generation().check()?;
         if range.is_empty() || range.end > mapping.len() {
             let reason = format!("{range:?} is empty or exceeds {} bytes", mapping.len());
             return Err(Error::os(ACTION, io::Error::new(io::ErrorKind::InvalidInput, reason)));
         }
-        let (device, len) = (context.device(), range.len());
+        // SAFETY: the range lies in a mapping that the region keeps.
+        let mut region = unsafe {
+            let start = mapping.as_ptr().add(range.start);
+            Self::register_raw(domain, NonNull::slice_from_raw_parts(start, range.len()), access)
+        }?;
+        region.mapping = Some(mapping.clone());
+        Ok(region)
+    }
+
+    /// Registers and pins memory that the caller keeps alive.
+    ///
+    /// # Safety
+    ///
+    /// It stays mapped until the region has been deregistered, and for ever if that fails.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::LockedMemory`], or a limit of the device.
+    pub unsafe fn register_raw(
+        domain: &Arc<ProtectionDomain>,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<Self> {
+        let context = domain.context();
+        context.generation().check()?;
+        let (device, start, len) = (context.device(), memory.as_ptr().cast(), memory.len());
         device.check("bytes in a registration", len as u64, device.limits.max_mr_size)?;
-        // SAFETY: the domain is live, and the range lies in a mapping that the region keeps.
-        let mr = unsafe {
-            let start = mapping.as_ptr().add(range.start).as_ptr().cast();
-            (context.verbs().ibv_reg_mr)(domain.as_ptr(), start, len, access_flags(access) as i32)
-        };
+        let flags = access_flags(access) as i32;
+        // SAFETY: the domain is live, and the caller vouches for the memory.
+        let mr = unsafe { (context.verbs().ibv_reg_mr)(domain.as_ptr(), start, len, flags) };
         let Some(mr) = NonNull::new(mr) else {
             let source = io::Error::last_os_error();
-            return Err(Error::pinning(ACTION, range.start % page_size() + len, source));
+            return Err(Error::pinning(ACTION, start.addr() % page_size() + len, source));
         };
         // SAFETY: the registration was just made.
         let ibv_mr { lkey: local_key, rkey: remote_key, .. } = unsafe { mr.read() };
-        let (mapping, domain) = (mapping.clone(), domain.clone());
-        Ok(Self { mr: Some(mr), range, local_key, remote_key, mapping, domain })
+        let domain = domain.clone();
+        Ok(Self { mr: Some(mr), memory, local_key, remote_key, mapping: None, domain })
     }
 
     /// The first byte.
     #[inline]
     pub fn as_ptr(&self) -> NonNull<u8> {
-        // SAFETY: the range lies in the mapping.
-        unsafe { self.mapping.as_ptr().add(self.range.start) }
+        self.memory.cast()
     }
 
     /// The length in bytes.
     #[inline]
     pub fn len(&self) -> usize {
-        self.range.len()
+        self.memory.len()
     }
 
     /// The key for this end's requests.
@@ -100,6 +127,10 @@ impl Region {
     }
 
     /// Withdraws the keys, as dropping does, and says whether that worked.
+    ///
+    /// # Errors
+    ///
+    /// If the device refuses, and so may still reach the memory.
     pub fn deregister(mut self) -> Result<()> {
         self.end()
     }
@@ -137,17 +168,14 @@ fn access_flags(access: Access) -> sys::ibv_access_flags {
 
 /// How many bytes this process may pin without `CAP_IPC_LOCK`, or `None` if there is no limit.
 pub fn locked_memory_limit() -> Option<u64> {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
-    // SAFETY: `limit` is writable.
-    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
-    (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
+    getrlimit(Resource::Memlock).current
 }
 
 pub(crate) fn explain_pinning(action: &'static str, needed: usize, source: io::Error) -> Error {
     let needed = needed.next_multiple_of(page_size()) as u64;
     // The kernel says EPERM if the limit is zero, and ENOMEM if it is exceeded.
-    if let (Some(libc::ENOMEM | libc::EPERM), Some(limit)) =
-        (source.raw_os_error(), locked_memory_limit())
+    if let (Some(Errno::NOMEM | Errno::PERM), Some(limit)) =
+        (Errno::from_io_error(&source), locked_memory_limit())
     {
         let pinned = pinned_bytes();
         if pinned.is_none_or(|pinned| pinned + needed > limit) {

@@ -81,7 +81,7 @@ impl Survey {
             match survey.examine(&name, has_cm) {
                 Ok(device) => survey.devices.push(device),
                 Err(error) => {
-                    survey.problems.push(remedies::cannot_open(&name, &crate::describe(&error)))
+                    survey.problems.push(remedies::cannot_open(&name, &format!("{error:#}")))
                 }
             }
         }

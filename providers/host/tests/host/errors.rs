@@ -66,7 +66,9 @@ fn errors_convert_to_io_errors_and_back() {
     cases.push((b.recv().unwrap_err(), io::ErrorKind::ConnectionReset));
     for (error, expected) in cases {
         let (kind, text) = (error.kind(), error.to_string());
-        assert!(text.starts_with("cannot ") && error.source().is_some(), "{text}");
+        assert!(text.starts_with("cannot ") && error.source().is_none(), "{text}");
+        assert!(text.contains(&error.get_ref().unwrap().to_string()), "{text}");
+        assert_eq!(error.is_fatal(), kind == ErrorKind::Disconnected, "{text}");
         let converted = io::Error::from(error);
         assert_eq!((converted.kind(), converted.to_string()), (expected, text));
         assert_eq!(converted.downcast::<Error>().unwrap().kind(), kind);

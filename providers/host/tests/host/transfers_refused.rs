@@ -1,7 +1,5 @@
 //! Transfers that this end or the peer's device refuses.
 
-use std::error::Error as _;
-
 use immring::transfer::{Refusal, Rights, Token, Transfer};
 use immring::{Channel, ErrorKind};
 
@@ -44,7 +42,7 @@ fn a_bad_transfer_is_refused_locally_with_its_buffer(rig: &Rig) {
     }
     for (transfer, refusal) in cases {
         let rejected = a.try_start(transfer, Some(b"never sent")).unwrap_err();
-        let cause = rejected.error.source().unwrap().downcast_ref();
+        let cause = rejected.error.get_ref().unwrap().downcast_ref();
         assert_eq!(cause, Some(&immring_core::Error::Refused(refusal)));
         assert_eq!(rejected.error.kind(), ErrorKind::Refused);
         assert_eq!(*rejected.transfer.into_buffer(), [7; 64]);

@@ -1,0 +1,117 @@
+//! A listening address and its handshakes in progress, each at its own pace.
+
+#![forbid(unsafe_code)]
+
+use std::net::SocketAddr;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use immring_core::Role;
+use slab::Slab;
+
+use super::{Connection, Handshake};
+use crate::reactor::{Owner, Pool, Reactor, Sources, Subscription};
+use crate::transport::{Listener, Watcher};
+use crate::{Config, Error, ErrorKind, Result};
+
+/// While every place is taken, a handshake older than this gives its place to a newcomer. Silent
+/// peers can thus keep nobody out, and a burst of honest ones merely queues.
+const GRACE: Duration = Duration::from_secs(2);
+
+#[derive(Debug)]
+pub(crate) struct Acceptor {
+    /// Outside a hub each has a reactor of its own, which its subscription here watches.
+    pending: Slab<(Handshake, Option<Subscription>)>,
+    listener: Box<dyn Listener>,
+    /// Its timer runs while requests are left waiting, until the oldest handshake's grace ends.
+    subscription: Subscription,
+    watcher: Arc<dyn Watcher>,
+    paused: bool,
+    number: usize,
+    pub(crate) config: Config,
+}
+
+impl Acceptor {
+    /// Its events are for the listener `number` of `reactor`.
+    pub(crate) fn bind(
+        address: SocketAddr,
+        config: &Config,
+        reactor: &Arc<Reactor>,
+        number: usize,
+    ) -> Result<Self> {
+        let listener = config
+            .params()
+            .and_then(|_| config.transport.0.listen(address, &config.settings))
+            .map_err(|error| error.during(format!("listen on {address}")))?;
+        let subscription = Subscription::new(reactor, Owner::Listener(number));
+        let watcher = subscription.watcher(Sources::CONNECTION);
+        watcher.watch(listener.as_fd(), false)?;
+        let (pending, config) = (Slab::new(), config.clone());
+        Ok(Self { pending, listener, subscription, watcher, paused: false, number, config })
+    }
+
+    pub(crate) fn local_addr(&self) -> SocketAddr {
+        self.listener.local_addr()
+    }
+
+    /// Takes an event of its own or of one of its handshakes, and yields the connection or the
+    /// failure that this settles. The caller has checked for a fork.
+    pub(crate) fn handle(
+        &mut self,
+        owner: Owner,
+        pool: Option<&mut Pool>,
+    ) -> Result<Option<Connection>> {
+        let Owner::Handshake { index, .. } = owner else {
+            return if self.paused { self.resume() } else { self.admit(pool) }.map(|()| None);
+        };
+        match self.pending.get_mut(index).map(|(handshake, _)| handshake.poll(pool)) {
+            None => Ok(None),
+            Some(Err(error)) if error.would_block() => Ok(None),
+            Some(outcome) => self.retire(index).and(outcome).map(Some),
+        }
+    }
+
+    fn admit(&mut self, pool: Option<&mut Pool>) -> Result<()> {
+        if self.pending.len() >= self.config.max_handshakes {
+            return self.make_way();
+        }
+        let Some(endpoint) = self.listener.accept()? else { return Ok(()) };
+        let owner = Owner::Handshake { listener: self.number, index: self.pending.vacant_key() };
+        let hub = pool.map(|pool| (&*pool, owner));
+        let handshake = Handshake::new(endpoint, Role::Acceptor, &self.config, hub)?;
+        let nest = hub.is_none().then(|| Subscription::new(&self.subscription.reactor, owner));
+        if let Some(nest) = &nest {
+            nest.watcher(Sources::CONNECTION).watch(handshake.reactor.as_fd(), false)?;
+        }
+        self.pending.insert((handshake, nest));
+        Ok(())
+    }
+
+    fn make_way(&mut self) -> Result<()> {
+        let handshakes = self.pending.iter().map(|(index, (handshake, _))| (index, handshake));
+        let (index, oldest) = handshakes.min_by_key(|(_, it)| it.started).expect("it is full");
+        let Some(grace_left) = GRACE.checked_sub(oldest.started.elapsed()) else {
+            let reason = "its handshake was slow while others were waiting: raise the limit on handshakes if it was honest";
+            let error = oldest.failed(Error::new(ErrorKind::TimedOut, reason));
+            return self.retire(index).and(Err(error));
+        };
+        self.paused = true;
+        self.watcher.unwatch(self.listener.as_fd());
+        self.subscription.repeat(Some(grace_left))
+    }
+
+    fn retire(&mut self, index: usize) -> Result<()> {
+        self.watcher.unwatch(self.pending.remove(index).0.reactor.as_fd());
+        self.resume()
+    }
+
+    fn resume(&mut self) -> Result<()> {
+        if self.paused {
+            self.subscription.repeat(None)?;
+            self.watcher.watch(self.listener.as_fd(), false)?;
+            self.paused = false;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,106 @@
+//! All that is not a completion: wake-ups, ticks, and news of the connection.
+
+use std::time::Duration;
+
+use super::liveness::{Liveness, Verdict};
+use super::{Attempt, Call, Connection, Obstacle};
+use crate::Result;
+use crate::reactor::{Deadline, Sources, coarse_time};
+use crate::transport::Completions;
+
+/// How long a finished close waits for its last word to be confirmed, without a peer timeout.
+const LINGER: Duration = Duration::from_secs(5);
+const WAKEUPS: Sources = Sources::COMPLETION.union(Sources::WAKE);
+
+impl Connection {
+    /// Arms the completion queue unless it is armed, and returns whether it had to.
+    pub(crate) fn arm(&self) -> Result<bool> {
+        if self.armed.get() {
+            return Ok(false);
+        }
+        self.link.arm().map_err(|fault| self.conclude(Call::Wait, fault))?;
+        self.armed.set(true);
+        Ok(true)
+    }
+
+    /// Waits for the descriptor until `deadline`, and takes all its events. A hub does that itself.
+    pub(crate) fn take_events(&self, deadline: Deadline) -> Result<()> {
+        if self.inbox.is_some() {
+            return Ok(());
+        }
+        self.handle(self.subscription.take_events(deadline, Sources::empty())?)
+    }
+
+    /// Looks for a disconnection or a tick, at most every few milliseconds. Wake-ups are left
+    /// alone, because an event loop or another thread may be counting on them.
+    pub(crate) fn check_on_peer(&self) -> Result<()> {
+        let now = coarse_time();
+        if now == self.checked_at.replace(now) {
+            return Ok(());
+        }
+        let leave = if self.armed.get() { WAKEUPS } else { Sources::empty() };
+        self.handle(self.subscription.take_events(Deadline::Now, leave)?)?;
+        // Whoever sleeps on the descriptor may have lost its reason to wake.
+        if self.armed.get() && self.has_failed() {
+            self.subscription.wake();
+        }
+        Ok(())
+    }
+
+    pub(crate) fn handle(&self, ready: Sources) -> Result<()> {
+        if ready.intersects(WAKEUPS) {
+            self.armed.set(false);
+            // SAFETY: this reads events only, and runs none of the application's code.
+            unsafe { self.link.with_queues(|_, cq| cq.take_wakeup()) }?;
+        }
+        if ready.contains(Sources::TIMER) && self.inbox.is_none() {
+            self.take_device_events()?;
+        }
+        if !(ready - Sources::COMPLETION).is_empty() && self.is_disconnected() {
+            self.link.fail(Obstacle::Disconnected);
+        }
+        if ready.contains(Sources::TIMER) { self.tick() } else { Ok(()) }
+    }
+
+    /// All of a device's channels share that descriptor, so only hubs watch it: Linux would allow
+    /// no more than 500 such channels in an event loop. This logs and wakes, and so may run the
+    /// application's code.
+    pub(super) fn take_device_events(&self) -> Result<()> {
+        self.device.device.as_ref().map_or(Ok(()), |device| device.take_events())
+    }
+
+    pub(crate) fn is_disconnected(&self) -> bool {
+        self.endpoint.borrow_mut().is_over()
+    }
+
+    fn tick(&self) -> Result<()> {
+        _ = self.link.poll();
+        let Some(mut liveness) = self.liveness.get().filter(|_| !self.has_failed()) else {
+            return self.subscription.repeat(None);
+        };
+        let peer = self.endpoint.borrow_mut().peer_state();
+        match liveness.tick(self.link.signs_of_life(), peer) {
+            Verdict::Alive => {}
+            Verdict::Probe => self.link.probe(),
+            Verdict::Dead => self.link.fail(Obstacle::PeerTimeout),
+        }
+        self.liveness.set(Some(liveness));
+        Ok(())
+    }
+
+    pub(super) fn start_ticking(&self, peer_timeout: Option<Duration>) -> Result<()> {
+        self.liveness.set(peer_timeout.map(|_| Liveness::default()));
+        self.subscription.repeat_in_step(peer_timeout.map(Liveness::tick_period))
+    }
+
+    /// Bounds the wait for a close's last confirmation, peer timeout or not.
+    pub(super) fn linger(&self, closed: Attempt<()>) -> Attempt<()> {
+        match closed {
+            Err(Obstacle::WouldBlock) if self.link.is_closed() && self.liveness.get().is_none() => {
+                // Without a timer there could be no bound, and the close itself has succeeded.
+                self.start_ticking(Some(LINGER)).map_or(Ok(()), |()| Err(Obstacle::WouldBlock))
+            }
+            result => result,
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Turning obstacles into errors, and ending a channel that has failed.
+
+#![forbid(unsafe_code)]
+
+use immring_core::provider::Status;
+
+use super::{Attempt, Call, Connection, Obstacle};
+use crate::{Error, Result};
+
+impl Connection {
+    /// Makes one attempt, for a call that does not wait.
+    #[inline(always)]
+    pub(crate) fn once<T>(&self, call: Call, attempt: impl FnOnce() -> Attempt<T>) -> Result<T> {
+        self.check_process()?;
+        attempt().map_err(|obstacle| self.conclude_once(call, obstacle))
+    }
+
+    /// A caller that only ever tries must still learn of a dead peer. While messages flow, this
+    /// reads no clock.
+    #[inline(never)]
+    fn conclude_once(&self, call: Call, obstacle: Obstacle) -> Error {
+        if obstacle == Obstacle::WouldBlock && self.inbox.is_none() {
+            let stats = self.link.stats();
+            let traffic = stats.messages_sent.wrapping_add(stats.messages_received);
+            if traffic == self.traffic.replace(traffic)
+                && let Err(error) = self.check_on_peer()
+            {
+                return error;
+            }
+        }
+        self.conclude(call, obstacle)
+    }
+
+    /// The error with which `call` ends. If the obstacle is fatal, the channel is [cut](Self::cut).
+    #[inline(never)]
+    pub(crate) fn conclude(&self, call: Call, obstacle: Obstacle) -> Error {
+        match obstacle {
+            Obstacle::WouldBlock => Error::WOULD_BLOCK,
+            _ if obstacle.is_fatal() => self.cut(obstacle).during(call.action()),
+            _ => Error::from(obstacle).during(call.action()),
+        }
+    }
+
+    /// Ends the channel unless it has ended, and returns the cause. It tells the peer, which might
+    /// otherwise wait for as long as the application keeps the channel.
+    pub(crate) fn cut(&self, mut symptom: Obstacle) -> Error {
+        if let Some(first) = self.ended_by.get() {
+            return first.duplicate();
+        }
+        self.link.fail(symptom);
+        if symptom == Obstacle::Device(Status::Flushed) {
+            // The device may know the reason behind the flush.
+            _ = self.take_device_events();
+            symptom = self.link.failure().unwrap_or(symptom);
+        }
+        let mut endpoint = self.endpoint.borrow_mut();
+        endpoint.is_over();
+        let cause = endpoint.explain(symptom, !self.link.in_flight.borrow().is_empty()).fatal();
+        // If this fails, it is tried again before any memory is given back.
+        _ = self.link.stop();
+        endpoint.disconnect();
+        drop(endpoint);
+        self.subscription.wake();
+        let cause = self.ended_by.get_or_init(|| cause);
+        tracing::debug!(addresses = ?self.addresses(), %symptom, %cause, "channel failed");
+        cause.duplicate()
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.link.failure().is_some()
+    }
+}

@@ -1,0 +1,43 @@
+//! A link's rings and buffers.
+
+use std::sync::Arc;
+
+use immring_core::provider::Access;
+use immring_core::{Memory, Params, Region};
+
+use crate::Result;
+use crate::transport::{Domain, Mapping, Registration, page_size};
+
+/// The size of a link's one mapping. Its exposed and private regions share no page.
+pub(crate) fn locked_bytes(params: &Params) -> usize {
+    [params.exposed_bytes(), params.private_bytes()]
+        .map(|bytes| bytes.next_multiple_of(page_size()))
+        .iter()
+        .sum()
+}
+
+/// Maps and registers a link's memory, apart from a `ring` that the transport has supplied.
+pub(super) fn allocate(
+    domain: &Arc<dyn Domain>,
+    params: &Params,
+    ring: Option<Region>,
+) -> Result<(Memory, Vec<Registration>)> {
+    let total = locked_bytes(params);
+    let mapping = Arc::new(Mapping::new(total)?);
+    let mut registrations = Vec::new();
+    let mut register = |offset: usize, len: usize, access: Access| -> Result<Region> {
+        let registration = Registration::new(domain, &mapping, offset..offset + len, access)
+            .map_err(|it| it.during(format!("register the {total} bytes that a channel needs")))?;
+        let keys = registrations.push_mut(registration).keys;
+        let key = if access.contains(Access::REMOTE_WRITE) { keys.remote } else { keys.local };
+        // SAFETY: the range has been checked to lie in the mapping.
+        Ok(Region { start: unsafe { mapping.as_ptr().add(offset) }, len, addr: keys.addr, key })
+    };
+    let mut access = Access::LOCAL_WRITE | Access::REMOTE_WRITE;
+    // The ring holds only what the peer itself has written, so reading it reveals nothing.
+    access.set(Access::REMOTE_READ, params.readable_ring);
+    let exposed = ring.map_or_else(|| register(0, params.exposed_bytes(), access), Ok)?;
+    let private_at = params.exposed_bytes().next_multiple_of(page_size());
+    let private = register(private_at, params.private_bytes(), Access::LOCAL_WRITE)?;
+    Ok((Memory { exposed, private }, registrations))
+}

@@ -1,0 +1,132 @@
+//! One link, from its handshake to its close. No other floor names the link.
+//!
+//! Nothing here waits. A front repeats an [operation](operations) until it has no obstacle, and in
+//! between follows one rule: **sleep only after an attempt that was made while the completion queue
+//! was [armed](Connection::arm).** That attempt saw every earlier completion, and every later one
+//! makes the descriptor readable.
+
+mod acceptor;
+mod events;
+mod failure;
+mod handshake;
+pub(crate) mod latest;
+mod liveness;
+mod memory;
+mod operations;
+mod owned;
+pub(crate) mod transfer;
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+pub(crate) use immring_core::Error as Obstacle;
+use immring_core::{Mode, Stats};
+
+pub(crate) use self::acceptor::Acceptor;
+pub(crate) use self::handshake::{Handshake, simulated_pair};
+use self::liveness::Liveness;
+pub(crate) use self::memory::locked_bytes;
+pub(crate) use self::operations::Call;
+pub use self::operations::Interest;
+use self::owned::{OwnedEndpoint, OwnedLink};
+use crate::reactor::{Reactor, Subscription};
+use crate::transport::{DeviceInfo, Generation};
+use crate::{Config, Error, Result};
+
+/// The outcome of one try at an operation.
+pub(crate) type Attempt<T> = Result<T, Obstacle>;
+
+#[derive(Debug)]
+pub(crate) struct Connection {
+    // The queue pair stops before the peer is told of the disconnection.
+    link: OwnedLink,
+    endpoint: RefCell<OwnedEndpoint>,
+    pub(crate) subscription: Subscription,
+    pub(crate) device: DeviceInfo,
+    /// Its place in the hub that does the waiting for it.
+    pub(crate) inbox: Option<usize>,
+    /// Whether the next completion will make the descriptor readable, or one already has.
+    armed: Cell<bool>,
+    /// `None` while the timer is off.
+    liveness: Cell<Option<Liveness>>,
+    /// The coarse time at which the peer was last checked on.
+    checked_at: Cell<i64>,
+    /// The count of messages at the last call that would have blocked.
+    traffic: Cell<u64>,
+    /// The failure, once the peer has been told of it.
+    ended_by: OnceCell<Error>,
+    refused_len: Cell<usize>,
+    closing: Cell<bool>,
+    transfers_started: Cell<u64>,
+}
+
+impl Connection {
+    fn new(
+        link: OwnedLink,
+        endpoint: OwnedEndpoint,
+        subscription: Subscription,
+        device: DeviceInfo,
+        inbox: Option<usize>,
+        config: &Config,
+    ) -> Result<Self> {
+        let connection = Self {
+            link,
+            endpoint: RefCell::new(endpoint),
+            subscription,
+            device,
+            inbox,
+            armed: Cell::new(false),
+            liveness: Cell::new(None),
+            checked_at: Cell::new(0),
+            traffic: Cell::new(0),
+            ended_by: OnceCell::new(),
+            refused_len: Cell::new(0),
+            closing: Cell::new(false),
+            transfers_started: Cell::new(0),
+        };
+        connection.start_ticking(config.settings.peer_timeout())?;
+        let (addresses, device) = (connection.addresses(), &connection.device);
+        tracing::debug!(?addresses, device.name, device.provider, "channel open");
+        Ok(connection)
+    }
+
+    /// The process that made it. A forked child has neither the rings nor the right to touch the
+    /// queues.
+    #[inline(always)]
+    pub(crate) fn generation(&self) -> Generation {
+        self.link.generation
+    }
+
+    #[inline(always)]
+    pub(crate) fn check_process(&self) -> Result<()> {
+        if self.generation().is_current() { Ok(()) } else { Err(Error::forked()) }
+    }
+
+    pub(crate) fn reactor(&self) -> &Arc<Reactor> {
+        &self.subscription.reactor
+    }
+
+    #[inline]
+    pub(crate) fn max_message(&self) -> usize {
+        self.link.max_message()
+    }
+
+    pub(crate) fn ring_size(&self) -> usize {
+        self.link.ring_size()
+    }
+
+    /// How data is announced: to the peer, and by it.
+    pub(crate) fn modes(&self) -> (Mode, Mode) {
+        (self.link.send_mode(), self.link.recv_mode())
+    }
+
+    /// This end's and the peer's.
+    pub(crate) fn addresses(&self) -> Option<(SocketAddr, SocketAddr)> {
+        self.endpoint.borrow().addresses
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        self.link.stats()
+    }
+}

@@ -1,0 +1,164 @@
+//! What every front can ask of a connection. Each is one attempt, and never waits.
+
+use std::io;
+
+use bitflags::bitflags;
+use immring_core::{Message, Slot};
+
+use super::{Attempt, Connection, Obstacle};
+use crate::{Error, ErrorKind, Result};
+
+/// An operation, as the application knows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Call {
+    Send,
+    Reserve,
+    Flush,
+    Receive,
+    Shutdown,
+    Close,
+    Wait,
+    Start,
+    Finish,
+    Publish,
+    Read,
+}
+
+impl Call {
+    /// What follows "cannot" in an error.
+    pub(crate) fn action(self) -> &'static str {
+        match self {
+            Self::Send => "send",
+            Self::Reserve => "reserve",
+            Self::Flush => "flush",
+            Self::Receive => "receive",
+            Self::Shutdown => "shut down",
+            Self::Close => "close",
+            Self::Wait => "wait",
+            Self::Start => "start a transfer",
+            Self::Finish => "finish a transfer",
+            Self::Publish => "publish",
+            Self::Read => "read",
+        }
+    }
+}
+
+bitflags! {
+    /// Calls that would not block. One that would fail counts as ready.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Interest: u8 {
+        /// [`try_recv`](crate::Channel::try_recv).
+        const READABLE = 1;
+        /// [`try_flush`](crate::Channel::try_flush), and the [`try_send`](crate::Channel::try_send)
+        /// or [`try_reserve`](crate::Channel::try_reserve) that was last refused.
+        const WRITABLE = 2;
+        /// [`try_finish`](crate::Channel::try_finish), with a transfer to report.
+        const FINISHED = 4;
+        /// [`try_close`](crate::Channel::try_close), once that has been called.
+        const CLOSED = 8;
+    }
+}
+
+impl Connection {
+    #[inline(always)]
+    pub(crate) fn send(&self, message: &[u8]) -> Attempt<()> {
+        self.link.try_send(message)
+    }
+
+    #[inline(always)]
+    pub(crate) fn reserve(&self, len: usize) -> Attempt<Slot<'_>> {
+        self.link.try_reserve(len)
+    }
+
+    /// Has [`Interest::WRITABLE`] stand for a message of `len` bytes.
+    #[inline(always)]
+    pub(crate) fn await_room(&self, len: usize) {
+        self.refused_len.set(len);
+    }
+
+    #[inline(always)]
+    pub(crate) fn flush(&self) -> Attempt<()> {
+        self.link.try_flush()
+    }
+
+    #[inline(always)]
+    pub(crate) fn recv(&self) -> Attempt<Option<Message<'_>>> {
+        self.link.try_recv()
+    }
+
+    /// Succeeds once [`recv`](Self::recv) would not block.
+    pub(crate) fn await_message(&self) -> Attempt<()> {
+        // A failure makes the link readable, and is reported behind what was delivered.
+        _ = self.link.poll();
+        if self.link.is_readable() { Ok(()) } else { Err(Obstacle::WouldBlock) }
+    }
+
+    /// Refuses a wait for a message that the peer has no room to send.
+    pub(crate) fn check_unpinned(&self) -> Result<()> {
+        let reason = "the messages held leave the peer no room for the largest message: drop the oldest, or use a larger ring";
+        if self.link.is_pinned() {
+            return Err(Error::new(ErrorKind::Pinned, reason).during(Call::Receive.action()));
+        }
+        Ok(())
+    }
+
+    /// Takes all completions, and posts what is due.
+    pub(crate) fn poll(&self) -> Attempt<()> {
+        self.link.poll()
+    }
+
+    /// Ends this direction, without waiting for the peer's device to confirm that.
+    pub(crate) fn begin_shutdown(&self) -> Attempt<()> {
+        self.link.shutdown()
+    }
+
+    pub(crate) fn shutdown(&self) -> Attempt<()> {
+        self.link.try_shutdown()
+    }
+
+    pub(crate) fn peer_has_shut_down(&self) -> bool {
+        self.link.peer_has_shut_down()
+    }
+
+    pub(crate) fn close(&self) -> Attempt<()> {
+        self.closing.set(true);
+        self.linger(self.link.try_close())
+    }
+
+    /// The checks that take completions come first, so that none changes an answer already given.
+    pub(crate) fn ready(&self, interest: Interest) -> Interest {
+        if self.link.poll().is_err() {
+            return interest;
+        }
+        let blocks = |attempt: Attempt<()>| attempt == Err(Obstacle::WouldBlock);
+        let flushed = interest.contains(Interest::WRITABLE) && !blocks(self.flush());
+        let closing = interest.contains(Interest::CLOSED) && self.closing.get();
+        let mut ready = Interest::empty();
+        ready.set(Interest::CLOSED, closing && !blocks(self.close()));
+        ready.set(Interest::WRITABLE, flushed && self.link.is_writable(self.refused_len.get()));
+        ready.set(Interest::READABLE, self.link.is_readable());
+        ready.set(Interest::FINISHED, self.link.has_finished());
+        ready & interest
+    }
+
+    /// The bytes of a hand-over description. Afterwards the link may only be stopped.
+    pub(crate) fn describe(&self) -> Result<Vec<u8>> {
+        self.check_process()?;
+        let link = self.link.describe()?;
+        // SAFETY: describing posts nothing: the link has rung for all that it posted.
+        unsafe { self.link.with_queues(|qp, cq| qp.describe(cq, link)) }.ok_or_else(|| {
+            let reason =
+                "that takes the mlx5 or the rxe provider, and a completion queue of its own";
+            Error::new(ErrorKind::Unsupported, reason)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Handover::ring_doorbell`](crate::Handover::ring_doorbell).
+    pub(crate) unsafe fn ring_doorbell(&self, register: *mut u64, word: u64) -> io::Result<()> {
+        self.check_process()?;
+        // SAFETY: passed on to the caller. A doorbell leaves the queues as the link knows them.
+        unsafe { self.link.with_queues(|qp, _| qp.ring_doorbell(register, word)) }
+    }
+}

@@ -1,0 +1,337 @@
+//! Many channels on one thread.
+
+#![forbid(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use slab::Slab;
+
+use super::connect::first_of;
+use super::descriptor;
+use super::wait::timed_out;
+#[cfg(doc)]
+use crate::ErrorKind;
+use crate::connection::{Acceptor, Connection, Handshake};
+use crate::reactor::{Deadline, Owner, Pool, Sources, coarse_time};
+use crate::transport::Generation;
+use crate::{Channel, Config, Error, Result};
+
+/// While channels keep a hub busy, it attends to everything else once in this many events.
+const EVENTS_PER_ROUND: u32 = 128;
+
+/// Serves many channels on one thread, through shared completion queues. The cost follows the
+/// channels that are busy; an idle one costs only its keepalive.
+///
+/// The hub owns its channels and does all the waiting. Their calls never block, and return
+/// [`ErrorKind::WouldBlock`] instead, so a slow peer delays no other.
+///
+/// ```no_run
+/// use immring::{Channel, Config, Event, Hub, Result};
+///
+/// /// Counts bytes until it would block, or the channel has closed.
+/// fn serve(channel: &Channel, total: &mut usize) -> Result<()> {
+///     while let Some(message) = channel.try_recv()? {
+///         *total += message.len();
+///     }
+///     channel.try_close()
+/// }
+///
+/// let mut hub = Hub::new(&Config::new())?;
+/// hub.listen("0.0.0.0:7471")?;
+/// let mut total = 0;
+/// loop {
+///     if let Event::Ready(id) = hub.wait(None)? {
+///         match hub.get(id).map(|channel| serve(channel, &mut total)) {
+///             Some(Err(error)) if error.would_block() => {}
+///             _ => drop(hub.remove(id)),
+///         }
+///     }
+/// }
+/// # Ok::<(), immring::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Hub {
+    entries: Slab<Entry>,
+    listeners: Vec<Acceptor>,
+    pool: Pool,
+    /// What the reactor has just reported. It is kept for its allocation.
+    sources: Vec<(Owner, Sources)>,
+    /// Openings and failed handshakes, not yet reported.
+    news: VecDeque<Event>,
+    config: Config,
+    next_serial: u64,
+    until_round: u32,
+    generation: Generation,
+}
+
+#[derive(Debug)]
+struct Entry {
+    serial: u64,
+    stage: Stage,
+}
+
+#[derive(Debug)]
+enum Stage {
+    Connecting(Box<Handshake>),
+    Open(Box<Channel>),
+}
+
+/// Names a channel of a [`Hub`]. No two of a hub's channels ever have the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ChannelId {
+    serial: u64,
+    index: usize,
+}
+
+/// What a [`Hub`] reports.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A channel was accepted, or has connected. A [`Ready`](Self::Ready) follows.
+    Opened(ChannelId),
+    /// Something may have changed on the channel: a message, room to send, a finished transfer,
+    /// its end or its failure. Use it until its calls would block, or [`requeue`](Hub::requeue)
+    /// it: the event is not repeated for what was left undone.
+    Ready(ChannelId),
+    /// A connection that [`Hub::connect`] started has failed, and is gone.
+    ConnectFailed(ChannelId, Error),
+    /// A peer's handshake has failed. The hub goes on listening.
+    AcceptFailed(Error),
+}
+
+impl Hub {
+    /// A hub whose channels all have the given settings. Polled mode is refused.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidConfig`], or [`ErrorKind::Unsupported`] for polled mode.
+    pub fn new(config: &Config) -> Result<Self> {
+        config.params()?;
+        config.require_wakeups()?;
+        Ok(Self {
+            entries: Slab::new(),
+            listeners: Vec::new(),
+            pool: Pool::new()?,
+            sources: Vec::new(),
+            news: VecDeque::new(),
+            config: config.clone(),
+            next_serial: 0,
+            until_round: EVENTS_PER_ROUND,
+            generation: Generation::current(),
+        })
+    }
+
+    /// Accepts channels on one more address, and returns it with its port filled in.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Listener::bind`](crate::Listener::bind).
+    pub fn listen(&mut self, address: impl ToSocketAddrs) -> Result<SocketAddr> {
+        self.generation.check()?;
+        let (reactor, number) = (&self.pool.reactor, self.listeners.len());
+        let listener = first_of(address, |it| Acceptor::bind(it, &self.config, reactor, number))?;
+        Ok(self.listeners.push_mut(listener).local_addr())
+    }
+
+    /// Starts to connect. [`Event::Opened`] or [`Event::ConnectFailed`] follows.
+    ///
+    /// # Errors
+    ///
+    /// An impossible configuration, or no device.
+    pub fn connect(&mut self, address: SocketAddr) -> Result<ChannelId> {
+        self.generation.check()?;
+        let hub = Some((&self.pool, Owner::Channel(self.entries.vacant_key())));
+        Ok(self.insert(Stage::Connecting(Box::new(Handshake::dial(address, &self.config, hub)?))))
+    }
+
+    /// The channel, if it is open and has not been removed.
+    #[inline]
+    pub fn get(&self, id: ChannelId) -> Option<&Channel> {
+        match self.stage(id)? {
+            Stage::Open(channel) => Some(channel),
+            Stage::Connecting(_) => None,
+        }
+    }
+
+    /// Drops a channel, or gives up connecting, and returns whether there was one. A channel
+    /// stays until this is called, even once it has closed or failed.
+    pub fn remove(&mut self, id: ChannelId) -> bool {
+        self.stage(id).is_some() && self.entries.try_remove(id.index).is_some()
+    }
+
+    /// Reports the channel as ready again, after the others that are. With this, a server can
+    /// bound the work that it does for one peer in one turn.
+    pub fn requeue(&self, id: ChannelId) {
+        if let Some(inbox) = self.get(id).and_then(|channel| channel.connection.inbox)
+            && self.generation.is_current()
+        {
+            self.pool.list(inbox);
+        }
+    }
+
+    /// How many channels are open or connecting.
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether there is none.
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// How many completion queues the channels have needed so far.
+    pub fn completion_queues(&self) -> usize {
+        self.pool.len()
+    }
+
+    /// Blocks until there is something to report.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::TimedOut`] once `timeout` has passed.
+    #[inline]
+    pub fn wait(&mut self, timeout: Option<Duration>) -> Result<Event> {
+        self.next_event()?.map_or_else(|| self.block(Deadline::after(timeout)), Ok)
+    }
+
+    /// Like [`wait`](Self::wait), but never blocks. In an event loop, call it until it would
+    /// block, and then wait for the hub's descriptor to become readable.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::WouldBlock`] if there is nothing to report.
+    pub fn try_wait(&mut self) -> Result<Event> {
+        loop {
+            if let Some(event) = self.next_event()? {
+                return Ok(event);
+            }
+            if !self.pool.arm()? && !self.take_events(Deadline::Now)? {
+                return Err(Error::WOULD_BLOCK);
+            }
+        }
+    }
+
+    fn block(&mut self, deadline: Deadline) -> Result<Event> {
+        let spin_until = Deadline::after(self.config.spin());
+        let mut looked_at = None;
+        loop {
+            if !spin_until.has_passed() {
+                let now = coarse_time();
+                if looked_at.replace(now) != Some(now) || self.pool.has_armed() {
+                    self.take_events(Deadline::Now)?;
+                }
+            } else if !self.pool.arm()? {
+                self.take_events(deadline)?;
+            }
+            if let Some(event) = self.next_event()? {
+                return Ok(event);
+            }
+            if deadline.has_passed() {
+                return Err(timed_out().during("wait"));
+            }
+        }
+    }
+
+    fn next_event(&mut self) -> Result<Option<Event>> {
+        self.generation.check()?;
+        self.until_round -= 1;
+        let new_round = self.until_round == 0;
+        if new_round {
+            self.until_round = EVENTS_PER_ROUND;
+            self.take_events(Deadline::Now)?;
+        }
+        if let Some(event) = self.news.pop_front() {
+            return Ok(Some(event));
+        }
+        let Some(index) = self.pool.next_ready(new_round)? else { return Ok(None) };
+        let Entry { serial, stage } = &self.entries[index];
+        if let Stage::Open(channel) = stage {
+            // Credits keep flowing even if the application has nothing to do with this channel.
+            _ = channel.connection.poll();
+        }
+        Ok(Some(Event::Ready(ChannelId { serial: *serial, index })))
+    }
+
+    /// Takes the reactor's events, and returns whether there was any. One error loses no other.
+    fn take_events(&mut self, deadline: Deadline) -> Result<bool> {
+        let mut sources = std::mem::take(&mut self.sources);
+        let note = |owner, source| sources.push((owner, source));
+        let mut result = self.pool.reactor.take_events::<64>(deadline, Sources::empty(), note);
+        let any = !sources.is_empty();
+        for (owner, source) in sources.drain(..) {
+            result = result.and(match owner {
+                Owner::Queue(index) => self.pool.take_wakeup(index),
+                Owner::Device(index) => self.pool.take_device_events(index),
+                Owner::Channel(index) => self.handle_entry(index, source),
+                Owner::Listener(listener) | Owner::Handshake { listener, .. } => {
+                    self.accept(listener, owner);
+                    Ok(())
+                }
+            });
+        }
+        self.sources = sources;
+        result.map(|()| any)
+    }
+
+    fn accept(&mut self, listener: usize, owner: Owner) {
+        match self.listeners[listener].handle(owner, Some(&mut self.pool)) {
+            Ok(None) => {}
+            Ok(Some(connection)) => {
+                let id = ChannelId { serial: self.next_serial, index: self.entries.vacant_key() };
+                let stage = self.open(id, connection);
+                self.insert(stage);
+            }
+            Err(error) => self.news.push_back(Event::AcceptFailed(error)),
+        }
+    }
+
+    fn handle_entry(&mut self, index: usize, source: Sources) -> Result<()> {
+        let Some(entry) = self.entries.get_mut(index) else { return Ok(()) };
+        let id = ChannelId { serial: entry.serial, index };
+        match &mut entry.stage {
+            Stage::Open(channel) => {
+                channel.connection.handle(source)?;
+                if channel.connection.has_failed() {
+                    self.requeue(id);
+                }
+            }
+            Stage::Connecting(handshake) => match handshake.poll(Some(&mut self.pool)) {
+                Ok(connection) => self.entries[index].stage = self.open(id, connection),
+                Err(error) if error.would_block() => {}
+                Err(error) => {
+                    self.remove(id);
+                    self.news.push_back(Event::ConnectFailed(id, error));
+                }
+            },
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, id: ChannelId, connection: Connection) -> Stage {
+        connection.subscription.set_owner(Owner::Channel(id.index));
+        // An event that its handshake was due may have gone nowhere.
+        connection.subscription.wake();
+        self.pool.assign(connection.inbox.expect("the pool made its queues"), id.index);
+        self.news.push_back(Event::Opened(id));
+        Stage::Open(Box::new(Channel::new(connection, &self.config)))
+    }
+
+    fn insert(&mut self, stage: Stage) -> ChannelId {
+        let serial = self.next_serial;
+        self.next_serial += 1;
+        ChannelId { serial, index: self.entries.insert(Entry { serial, stage }) }
+    }
+
+    #[inline]
+    fn stage(&self, id: ChannelId) -> Option<&Stage> {
+        let entry = self.entries.get(id.index)?;
+        (entry.serial == id.serial).then_some(&entry.stage)
+    }
+}
+
+descriptor! {
+    /// See [`Hub::try_wait`].
+    Hub, |hub| hub.pool.reactor
+}

@@ -1,0 +1,178 @@
+//! The asynchronous channel.
+
+#![allow(clippy::missing_errors_doc, reason = "each call has those of its blocking namesake")]
+
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker, ready};
+
+use immring_core::Stats;
+use tokio::io::unix::AsyncFd;
+use tokio::net::{ToSocketAddrs, lookup_host};
+use tokio::task::{coop, spawn_blocking};
+
+use super::{reactor_error, register};
+use crate::connection::{Attempt, Call, Obstacle};
+use crate::front::connect::{no_address, unresolved};
+use crate::front::shared::{Line, Locked, Place, SharedChannel, Waiters};
+use crate::reactor::Reactor;
+use crate::{Config, Connecting, Error, Result, SharedMessage, SharedSlot};
+
+/// An asynchronous [`Channel`](crate::Channel), with the same errors. It is `Sync`: share it in an
+/// `Arc` to send and receive in different tasks.
+#[derive(Debug)]
+pub struct Channel {
+    descriptor: AsyncFd<Arc<Reactor>>,
+    pub(super) shared: SharedChannel,
+    /// tokio keeps one waker for each descriptor. This is that one, so tasks never displace each
+    /// other, and a cancelled one takes no wake-up with it.
+    wake_first: Waker,
+}
+
+impl Wake for Waiters {
+    fn wake(self: Arc<Self>) {
+        self.wake_first();
+    }
+}
+
+impl Channel {
+    /// Hands a channel to the current runtime.
+    ///
+    /// # Panics
+    ///
+    /// Outside a runtime with I/O enabled, as tokio's own sockets do.
+    pub fn from_std(channel: crate::Channel) -> Result<Self> {
+        channel.check_wakeable()?;
+        let descriptor = register(channel.connection.reactor().clone())?;
+        let shared = SharedChannel::new(channel);
+        Ok(Self { descriptor, wake_first: shared.waiters.clone().into(), shared })
+    }
+
+    /// See [`Channel::connect`](crate::Channel::connect).
+    pub async fn connect(address: impl ToSocketAddrs, config: &Config) -> Result<Self> {
+        config.require_wakeups()?;
+        let mut result = Err(no_address());
+        // The iterator itself would keep this future from being `Send`.
+        let addresses: Vec<_> = lookup_host(address).await.map_err(unresolved)?.collect();
+        for address in addresses {
+            result = dial(address, config).await;
+            if result.is_ok() {
+                break;
+            }
+        }
+        Self::from_std(result?)
+    }
+
+    /// See [`Channel::pair`](crate::Channel::pair).
+    pub fn pair(config: &Config) -> Result<(Self, Self)> {
+        let (a, b) = crate::Channel::pair(config)?;
+        Ok((Self::from_std(a)?, Self::from_std(b)?))
+    }
+
+    /// Sends one message. If this is cancelled, none of it has been queued.
+    pub async fn send(&self, message: &[u8]) -> Result<()> {
+        self.wait(Call::Send, self.shared.line_for(message.len()), |it| it.send(message)).await
+    }
+
+    /// Reserves room for a message. If this is cancelled, nothing is reserved.
+    pub async fn reserve(&self, len: usize) -> Result<SharedSlot<'_>> {
+        self.wait(Call::Reserve, self.shared.line_for(len), |it| it.reserve_shared(len)).await
+    }
+
+    /// Sends all committed messages. If this is cancelled, the rest stay committed.
+    pub async fn flush(&self) -> Result<()> {
+        self.wait(Call::Flush, Line::Unordered, |it| it.flush()).await
+    }
+
+    /// Takes the next message, or `None` at the clean end. If this is cancelled, no message has
+    /// been taken.
+    pub async fn recv(&self) -> Result<Option<SharedMessage<'_>>> {
+        self.wait(Call::Receive, Line::Receive, |it| it.recv_shared()).await
+    }
+
+    /// See [`Channel::shutdown`](crate::Channel::shutdown). Once polled, the direction stays
+    /// ended even if this is cancelled, and it can be repeated.
+    pub async fn shutdown(&self) -> Result<()> {
+        self.wait(Call::Shutdown, Line::Unordered, |it| it.shutdown()).await
+    }
+
+    /// See [`Channel::try_close`](crate::Channel::try_close). It can be cancelled and repeated,
+    /// like [`shutdown`](Self::shutdown). Drop the channel once it has succeeded.
+    pub async fn close(&self) -> Result<()> {
+        self.wait(Call::Close, Line::Unordered, |it| it.close()).await
+    }
+
+    /// The longest message, in either direction.
+    pub fn max_message(&self) -> usize {
+        self.shared.max_message
+    }
+
+    /// The peer's address. A simulated channel has none.
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
+        self.shared.lock().ok()?.channel.peer_addr()
+    }
+
+    /// The counters.
+    pub fn stats(&self) -> Stats {
+        self.shared.stats()
+    }
+
+    #[inline]
+    async fn wait<'a, T>(
+        &'a self,
+        call: Call,
+        line: Line,
+        mut attempt: impl FnMut(&Locked<'a>) -> Attempt<T>,
+    ) -> Result<T> {
+        let mut turn = self.shared.turn(line);
+        poll_fn(|context| self.poll(context, call, &mut turn.1, &mut attempt)).await
+    }
+
+    #[inline]
+    pub(super) fn poll<'a, T>(
+        &'a self,
+        context: &mut Context<'_>,
+        call: Call,
+        place: &mut Place,
+        mut attempt: impl FnMut(&Locked<'a>) -> Attempt<T>,
+    ) -> Poll<Result<T>> {
+        // Without this, a task whose messages never run out would never let another run.
+        let budget = ready!(coop::poll_proceed(context));
+        let locked = self.shared.lock()?;
+        let attempt = || match attempt(&locked) {
+            Err(Obstacle::WouldBlock) if call == Call::Receive => {
+                locked.check_unpinned().err().map(Err)
+            }
+            Err(Obstacle::WouldBlock) => None,
+            result => Some(result.map_err(|obstacle| locked.conclude(call, obstacle))),
+        };
+        let readable = || {
+            let readable =
+                self.descriptor.poll_read_ready(&mut Context::from_waker(&self.wake_first));
+            readable.map_ok(|mut guard| guard.clear_ready()).map_err(reactor_error)
+        };
+        let result =
+            ready!(self.shared.waiters.poll(place, &locked, attempt, readable, context.waker()));
+        drop(locked);
+        self.shared.waiters.leave(place);
+        budget.made_progress();
+        Poll::Ready(result)
+    }
+}
+
+/// The steps run on the blocking pool, since one of siw's waits in the kernel for TCP to connect.
+async fn dial(address: SocketAddr, config: &Config) -> Result<crate::Channel> {
+    let mut connecting = register(Connecting::start(address, config)?)?;
+    loop {
+        let step = spawn_blocking(move || (connecting.get_mut().try_finish(), connecting));
+        let result;
+        (result, connecting) = step.await.map_err(|cause| Error::os("connect", cause))?;
+        match result {
+            Err(error) if error.would_block() => {
+                connecting.readable().await.map_err(reactor_error)?.clear_ready()
+            }
+            result => return result,
+        }
+    }
+}

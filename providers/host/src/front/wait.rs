@@ -1,0 +1,149 @@
+//! Blocking a thread until an operation has no obstacle.
+
+#![forbid(unsafe_code)]
+
+use std::cell::Cell;
+use std::time::Duration;
+use std::{hint, thread};
+
+use crate::connection::{Attempt, Call, Obstacle};
+use crate::reactor::Deadline;
+use crate::{Channel, Config, Error, ErrorKind, Result};
+
+/// A longer spin looks out for a dead peer meanwhile. A shorter one saves the system call.
+const BRIEF_SPIN: Duration = Duration::from_millis(10);
+
+/// How a channel's calls wait.
+#[derive(Debug)]
+pub(super) struct Waiting {
+    /// How long to spin before sleeping. `None` never sleeps.
+    spin: Option<Duration>,
+    pub(super) send_timeout: Cell<Option<Duration>>,
+    pub(super) recv_timeout: Cell<Option<Duration>>,
+}
+
+impl Waiting {
+    pub(super) fn new(config: &Config) -> Self {
+        Self { spin: config.spin(), send_timeout: Cell::new(None), recv_timeout: Cell::new(None) }
+    }
+}
+
+/// The clocks of one blocking call, read only once it has to wait.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Clocks {
+    call: Call,
+    /// In place of the channel's.
+    timeout: Option<Option<Duration>>,
+    /// The end of the call, and of its spinning.
+    deadlines: Option<(Deadline, Deadline)>,
+}
+
+impl Clocks {
+    #[inline(always)]
+    pub(super) fn with_timeout(call: Call, timeout: Option<Duration>) -> Self {
+        Self { timeout: Some(timeout), ..call.into() }
+    }
+}
+
+impl From<Call> for Clocks {
+    #[inline(always)]
+    fn from(call: Call) -> Self {
+        Self { call, timeout: None, deadlines: None }
+    }
+}
+
+/// What a blocked call does before its next attempt.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pause {
+    pub(super) spin: Spin,
+    pub(super) deadline: Deadline,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Spin {
+    /// As a prelude to sleep. On a busy machine, yielding would give away a whole time slice.
+    Brief,
+    Long,
+    Over,
+}
+
+impl Channel {
+    /// Repeats `attempt` until it succeeds or fails.
+    #[inline(always)]
+    pub(super) fn block<T>(
+        &self,
+        clocks: impl Into<Clocks>,
+        mut attempt: impl FnMut() -> Attempt<T>,
+    ) -> Result<T> {
+        self.connection.check_process()?;
+        let mut clocks = clocks.into();
+        loop {
+            match attempt() {
+                Ok(value) => return Ok(value),
+                Err(obstacle) => self.pause(obstacle, &mut clocks)?,
+            }
+        }
+    }
+
+    /// [`block`](Self::block), for an attempt that is inlined and may be repeated after any error.
+    #[inline(always)]
+    pub(super) fn block_rarely(&self, call: Call, attempt: impl Fn() -> Attempt<()>) -> Result<()> {
+        if self.connection.generation().is_current() && attempt().is_ok() {
+            return Ok(());
+        }
+        out_of_line(move || self.block(call, attempt))
+    }
+
+    #[inline(never)]
+    fn pause(&self, obstacle: Obstacle, clocks: &mut Clocks) -> Result<()> {
+        let Pause { spin, deadline } = self.plan_pause(obstacle, clocks)?;
+        match spin {
+            Spin::Long if self.connection.device.needs_cpu => thread::yield_now(),
+            Spin::Brief | Spin::Long => hint::spin_loop(),
+            Spin::Over if self.connection.arm()? => {}
+            Spin::Over => self.connection.take_events(deadline)?,
+        }
+        Ok(())
+    }
+
+    /// Fails if the call is over.
+    pub(super) fn plan_pause(&self, obstacle: Obstacle, clocks: &mut Clocks) -> Result<Pause> {
+        let (Self { connection, waiting }, call) = (self, clocks.call);
+        if obstacle == Obstacle::WouldBlock && call == Call::Receive {
+            connection.check_unpinned()?;
+        }
+        if obstacle != Obstacle::WouldBlock || connection.inbox.is_some() {
+            return Err(connection.conclude(call, obstacle));
+        }
+        let (deadline, spin_until) = *clocks.deadlines.get_or_insert_with(|| {
+            let own =
+                if call == Call::Receive { &waiting.recv_timeout } else { &waiting.send_timeout };
+            (Deadline::after(clocks.timeout.unwrap_or(own.get())), Deadline::after(waiting.spin))
+        });
+        if deadline.has_passed() {
+            // A caller whose timeouts are all short must learn of a dead peer too.
+            connection.check_on_peer()?;
+            return Err(timed_out().during(call.action()));
+        }
+        let spin = if spin_until.has_passed() {
+            Spin::Over
+        } else if waiting.spin.is_some_and(|spin| spin <= BRIEF_SPIN) {
+            Spin::Brief
+        } else {
+            connection.check_on_peer()?;
+            Spin::Long
+        };
+        Ok(Pause { spin, deadline })
+    }
+}
+
+pub(super) fn timed_out() -> Error {
+    Error::new(ErrorKind::TimedOut, "the timeout has passed")
+}
+
+/// Keeps a slow path out of the application's code.
+#[cold]
+#[inline(never)]
+fn out_of_line<R>(call: impl FnOnce() -> R) -> R {
+    call()
+}

@@ -1,0 +1,187 @@
+//! A hub's completion queues, and each channel's view of its own.
+//!
+//! Whoever polls a queue sorts its entries into an inbox for each channel, and lists the channels
+//! that got any. Idle channels are never looked at.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use immring_core::provider::{Completion, CompletionQueue, Fault};
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use super::Subscription;
+use crate::lock;
+use crate::transport::{AnyCq, Completions, Generation, Watcher};
+
+/// The lock around them is never contended: it only lets the hub move between threads.
+#[derive(Debug, Default)]
+pub(super) struct Queues {
+    pub(super) queues: Slab<Queue>,
+    /// Those that are not armed, and so have to be polled.
+    pub(super) awake: Vec<usize>,
+    pub(super) inboxes: Inboxes,
+}
+
+#[derive(Debug)]
+pub(super) struct Queue {
+    pub(super) cq: AnyCq,
+    /// The device, if other channels can join. Otherwise it goes with its one channel.
+    pub(super) device: Option<usize>,
+    /// Entries that no channel has claimed.
+    pub(super) spare: u32,
+    pub(super) armed: bool,
+    /// From queue pair number to inbox.
+    pub(super) routes: FxHashMap<u32, usize>,
+    pub(super) _subscription: Subscription,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Inboxes {
+    inboxes: Slab<Inbox>,
+    ready: VecDeque<usize>,
+}
+
+#[derive(Debug)]
+struct Inbox {
+    completions: VecDeque<Completion>,
+    reader: Reader,
+    listed: bool,
+}
+
+#[derive(Debug)]
+enum Reader {
+    Handshake(Arc<dyn Watcher>),
+    Channel(usize),
+}
+
+impl Queue {
+    /// Moves one completion to its inbox. One that has none is from a queue pair that is gone.
+    fn sort_one(&mut self, inboxes: &mut Inboxes) -> bool {
+        let Some(completion) = self.cq.poll() else { return false };
+        if let Some(&inbox) = self.routes.get(&completion.queue) {
+            inboxes.inboxes[inbox].completions.push_back(completion);
+            inboxes.list(inbox);
+        }
+        true
+    }
+
+    /// Returns whether there was any.
+    pub(super) fn sort_all(&mut self, inboxes: &mut Inboxes) -> bool {
+        std::iter::from_fn(|| self.sort_one(inboxes).then_some(())).count() > 0
+    }
+}
+
+impl Inboxes {
+    pub(super) fn list(&mut self, index: usize) {
+        let inbox = &mut self.inboxes[index];
+        match &inbox.reader {
+            Reader::Handshake(watcher) => watcher.wake(),
+            Reader::Channel(_) if inbox.listed => {}
+            Reader::Channel(_) => {
+                inbox.listed = true;
+                self.ready.push_back(index);
+            }
+        }
+    }
+
+    /// Gives an inbox to the channel that its handshake has become, and lists it.
+    pub(super) fn assign(&mut self, index: usize, channel: usize) {
+        self.inboxes[index].reader = Reader::Channel(channel);
+        self.list(index);
+    }
+
+    pub(super) fn next_ready(&mut self) -> Option<usize> {
+        while let Some(index) = self.ready.pop_front() {
+            // The inbox may have gone, and its place been taken, since it was listed.
+            if let Some(Inbox { reader: Reader::Channel(channel), listed: listed @ true, .. }) =
+                self.inboxes.get_mut(index)
+            {
+                *listed = false;
+                return Some(*channel);
+            }
+        }
+        None
+    }
+}
+
+/// One channel's share of a queue. It outlives the channel's queue pair.
+#[derive(Debug)]
+pub(super) struct Member {
+    shared: Arc<Mutex<Queues>>,
+    queue: usize,
+    pub(super) inbox: usize,
+    number: Option<u32>,
+    entries: u32,
+    generation: Generation,
+}
+
+impl Member {
+    /// Claims `entries` of a queue, for the handshake that `watcher` wakes.
+    pub(super) fn join(
+        shared: &Arc<Mutex<Queues>>,
+        queue: usize,
+        entries: u32,
+        watcher: Arc<dyn Watcher>,
+    ) -> Self {
+        let Queues { queues, inboxes, .. } = &mut *lock(shared);
+        let reader = Reader::Handshake(watcher);
+        let inbox =
+            inboxes.inboxes.insert(Inbox { completions: VecDeque::new(), reader, listed: false });
+        queues[queue].spare -= entries;
+        let generation = Generation::current();
+        Self { shared: shared.clone(), queue, inbox, number: None, entries, generation }
+    }
+
+    /// Takes the completions of the queue pair `number`, which has posted nothing yet.
+    pub(super) fn route(&mut self, number: u32) {
+        let Queues { queues, inboxes, .. } = &mut *lock(&self.shared);
+        // The number may be that of a stopped queue pair, whose last completions are still here.
+        if queues[self.queue].device.is_some() {
+            queues[self.queue].sort_all(inboxes);
+        }
+        queues[self.queue].routes.insert(*self.number.insert(number), self.inbox);
+    }
+}
+
+// SAFETY: it passes on, in order, the device queue's own reports for one queue pair.
+unsafe impl CompletionQueue for Member {
+    fn poll(&mut self) -> Option<Completion> {
+        let Queues { queues, inboxes, .. } = &mut *lock(&self.shared);
+        loop {
+            let completion = inboxes.inboxes[self.inbox].completions.pop_front();
+            if completion.is_some() || !queues[self.queue].sort_one(inboxes) {
+                return completion;
+            }
+        }
+    }
+
+    /// The hub arms the queue before it sleeps.
+    fn arm(&mut self) -> Result<(), Fault> {
+        Ok(())
+    }
+}
+
+impl Completions for Member {}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        if !self.generation.is_current() {
+            return;
+        }
+        let Queues { queues, awake, inboxes } = &mut *lock(&self.shared);
+        let queue = &mut queues[self.queue];
+        if queue.device.is_some() {
+            // The entries are spare again only once nothing of this channel's is in them.
+            queue.sort_all(inboxes);
+            queue.spare += self.entries;
+            if let Some(number) = self.number.filter(|it| queue.routes.get(it) == Some(&self.inbox))
+            {
+                queue.routes.remove(&number);
+            }
+        } else if !queues.remove(self.queue).armed {
+            awake.retain(|&index| index != self.queue);
+        }
+        inboxes.inboxes.remove(self.inbox);
+    }
+}

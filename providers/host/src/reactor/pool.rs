@@ -1,0 +1,144 @@
+//! Admitting a hub's channels to completion queues, and waiting on those.
+
+#![forbid(unsafe_code)]
+
+use std::sync::{Arc, Mutex};
+
+use immring_core::provider::{CompletionQueue, QueuePair};
+use immring_core::{Error as LinkError, Params};
+
+use super::inbox::{Member, Queue, Queues};
+use super::{Owner, Reactor, Sources, Subscription};
+use crate::transport::{AnyCq, AnyQp, Completions, Device, Endpoint, Watcher};
+use crate::{Result, lock};
+
+/// rxe's limit, and 2 MiB on mlx5.
+const QUEUE_ENTRIES: u32 = 32_767;
+/// With more queues than this to poll, one that is found empty is armed, and left alone.
+const MAX_IDLE_AWAKE: usize = 8;
+
+#[derive(Debug)]
+pub(crate) struct Pool {
+    shared: Arc<Mutex<Queues>>,
+    devices: Vec<(Arc<dyn Device>, Subscription)>,
+    pub(crate) reactor: Arc<Reactor>,
+}
+
+impl Pool {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self { shared: Arc::default(), devices: Vec::new(), reactor: Reactor::new()? })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        lock(&self.shared).queues.len()
+    }
+
+    /// Creates an endpoint's queues, and returns them with the number of its inbox. `watcher` is
+    /// woken for its completions until the inbox is [assigned](Self::assign).
+    pub(crate) fn join(
+        &mut self,
+        endpoint: &mut dyn Endpoint,
+        device: Option<&Arc<dyn Device>>,
+        params: &Params,
+        watcher: Arc<dyn Watcher>,
+    ) -> Result<(AnyQp, AnyCq, usize)> {
+        let queue = self.queue_with_room(endpoint, device, params.completions())?;
+        let mut member = Member::join(&self.shared, queue, params.completions(), watcher);
+        let qp = endpoint.create_qp(&mut lock(&self.shared).queues[queue].cq, params)?;
+        member.route(qp.id());
+        let inbox = member.inbox;
+        Ok((qp, AnyCq::new(member), inbox))
+    }
+
+    pub(crate) fn assign(&self, inbox: usize, channel: usize) {
+        lock(&self.shared).inboxes.assign(inbox, channel);
+    }
+
+    pub(crate) fn list(&self, inbox: usize) {
+        lock(&self.shared).inboxes.list(inbox);
+    }
+
+    /// The channel that has been ready for longest. It polls the queues only when it knows of
+    /// none, or if `refresh`.
+    pub(crate) fn next_ready(&self, refresh: bool) -> Result<Option<usize>> {
+        let shared = &mut *lock(&self.shared);
+        if !refresh && let Some(channel) = shared.inboxes.next_ready() {
+            return Ok(Some(channel));
+        }
+        sweep(shared, shared.awake.len() > MAX_IDLE_AWAKE)?;
+        Ok(shared.inboxes.next_ready())
+    }
+
+    /// Arms the queues that are empty, and returns whether any was awake. If none was, every later
+    /// completion makes the reactor's descriptor readable.
+    pub(crate) fn arm(&self) -> Result<bool> {
+        let shared = &mut *lock(&self.shared);
+        let any = !shared.awake.is_empty();
+        sweep(shared, true).map(|()| any)
+    }
+
+    /// Whether some completions would show only through the reactor.
+    pub(crate) fn has_armed(&self) -> bool {
+        let shared = lock(&self.shared);
+        shared.awake.len() < shared.queues.len()
+    }
+
+    pub(crate) fn take_wakeup(&self, index: usize) -> Result<()> {
+        let Queues { queues, awake, .. } = &mut *lock(&self.shared);
+        let Some(queue) = queues.get_mut(index) else { return Ok(()) };
+        awake.extend(std::mem::take(&mut queue.armed).then_some(index));
+        queue.cq.take_wakeup()
+    }
+
+    pub(crate) fn take_device_events(&self, index: usize) -> Result<()> {
+        self.devices[index].0.take_events()
+    }
+
+    /// A queue that overflows loses completions, so each channel claims all that it could need.
+    fn queue_with_room(
+        &mut self,
+        endpoint: &mut dyn Endpoint,
+        device: Option<&Arc<dyn Device>>,
+        entries: u32,
+    ) -> Result<usize> {
+        let size = device.map_or(0, |it| it.max_completions().min(QUEUE_ENTRIES)).max(entries);
+        let device = device.map(|device| self.index_of(device)).transpose()?;
+        let Queues { queues, awake, .. } = &mut *lock(&self.shared);
+        let fits = |queue: &Queue| queue.device == device && queue.spare >= entries;
+        if let Some((index, _)) = device.and_then(|_| queues.iter().find(|(_, queue)| fits(queue)))
+        {
+            return Ok(index);
+        }
+        let subscription = Subscription::new(&self.reactor, Owner::Queue(queues.vacant_key()));
+        let cq = endpoint.create_cq(size, subscription.watcher(Sources::COMPLETION))?;
+        let routes = Default::default();
+        let queue =
+            Queue { cq, device, spare: size, armed: false, routes, _subscription: subscription };
+        Ok(*awake.push_mut(queues.insert(queue)))
+    }
+
+    fn index_of(&mut self, device: &Arc<dyn Device>) -> Result<usize> {
+        if let Some(index) = self.devices.iter().position(|(known, _)| Arc::ptr_eq(known, device)) {
+            return Ok(index);
+        }
+        let subscription = Subscription::new(&self.reactor, Owner::Device(self.devices.len()));
+        subscription.watcher(Sources::CONNECTION).watch(device.event_fd(), false)?;
+        self.devices.push((device.clone(), subscription));
+        Ok(self.devices.len() - 1)
+    }
+}
+
+/// Polls the queues that are awake. One that is armed is polled once more, so it misses nothing.
+fn sweep(Queues { queues, awake, inboxes }: &mut Queues, arm_empty: bool) -> Result<()> {
+    let mut result = Ok(());
+    awake.retain(|&index| {
+        let queue = &mut queues[index];
+        if !queue.sort_all(inboxes) && arm_empty {
+            let armed = queue.cq.arm();
+            (queue.armed, result) = (armed.is_ok(), result.and(armed));
+            queue.sort_all(inboxes);
+        }
+        !queue.armed
+    });
+    Ok(result.map_err(LinkError::Provider)?)
+}

@@ -1,0 +1,145 @@
+//! What carries a channel, and the seam through which another crate can.
+//!
+//! A transport implements [`Network`], which yields an [`Endpoint`] for each connection. That
+//! supplies queues, a [`Domain`] for memory, and news of the peer. Everything else in this crate
+//! then works on it. The manual's page "Writing a provider" goes through an example.
+//!
+//! No method here waits. In a forked child none is called, but inherited values are dropped, which
+//! must leave the parent's connections alone.
+
+mod endpoint;
+mod memory;
+mod queues;
+pub(crate) mod rdma;
+pub(crate) mod sim;
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use immring_core::Notify;
+pub(crate) use immring_verbs::{Generation, Mapping, page_size};
+
+pub use self::endpoint::{Device, DeviceInfo, Endpoint, PeerState};
+pub(crate) use self::memory::Registration;
+pub use self::memory::{Domain, Keys};
+pub use self::queues::{AnyCq, AnyQp, Completions};
+use self::rdma::Provider;
+use crate::Result;
+
+/// What carries a channel. See [`Config::transport`](crate::Config::transport).
+#[derive(Clone, Copy)]
+pub struct Transport(pub(crate) &'static dyn Network);
+
+impl Transport {
+    /// An RDMA device, driven by a [`Provider`].
+    pub const RDMA: Self = Self(&rdma::Rdma);
+
+    /// A transport from another crate.
+    pub const fn new(network: &'static dyn Network) -> Self {
+        Self(network)
+    }
+}
+
+impl fmt::Debug for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.name())
+    }
+}
+
+/// A way to reach peers by their socket addresses.
+pub trait Network: Sync + RefUnwindSafe {
+    /// The transport's name, as users see it.
+    fn name(&self) -> &'static str;
+
+    /// Starts to connect to a listener.
+    ///
+    /// # Errors
+    ///
+    /// Whatever rules the peer out at once.
+    fn dial(&self, peer: SocketAddr, settings: &Settings) -> Result<Box<dyn Endpoint>>;
+
+    /// Listens. Port 0 picks a free port.
+    ///
+    /// # Errors
+    ///
+    /// If the address is taken, or this transport cannot serve it.
+    fn listen(&self, address: SocketAddr, settings: &Settings) -> Result<Box<dyn Listener>>;
+}
+
+/// Takes connection requests. Its descriptor is readable while one waits.
+pub trait Listener: AsFd + fmt::Debug + Send {
+    /// The address that it listens on, with its port filled in.
+    fn local_addr(&self) -> SocketAddr;
+
+    /// Takes the next request, if one waits. Dropping the endpoint rejects it.
+    ///
+    /// # Errors
+    ///
+    /// The failure of one request. The listener goes on.
+    fn accept(&mut self) -> Result<Option<Box<dyn Endpoint>>>;
+}
+
+/// How an endpoint or a completion queue gets the attention of whoever sleeps on it.
+pub trait Watcher: fmt::Debug + Send + Sync + RefUnwindSafe {
+    /// Asks for attention while `fd` is readable or, if `writable`, has room too. This replaces
+    /// what any watcher of the same connection was told about `fd`.
+    ///
+    /// # Errors
+    ///
+    /// If the kernel cannot watch it.
+    fn watch(&self, fd: BorrowedFd<'_>, writable: bool) -> Result<()>;
+
+    /// Forgets `fd`. Do this before closing it, and once it will be readable for ever.
+    fn unwatch(&self, fd: BorrowedFd<'_>);
+
+    /// Asks for attention once, from any thread. It calls nothing of the transport's.
+    fn wake(&self);
+}
+
+/// The part of a [`Config`](crate::Config) that concerns its transport.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub(crate) notify: Notify,
+    pub(crate) provider: Provider,
+    pub(crate) rdma: immring_verbs::Options,
+}
+
+impl Settings {
+    pub(crate) fn new() -> Self {
+        let mut settings =
+            Self { notify: Notify::Auto, provider: Provider::AUTO, rdma: Default::default() };
+        settings.rdma.probed = true;
+        settings
+    }
+
+    /// See [`Config::peer_timeout`](crate::Config::peer_timeout).
+    pub fn peer_timeout(&self) -> Option<Duration> {
+        self.rdma.probed.then_some(self.rdma.peer_timeout)
+    }
+
+    pub(crate) fn set_peer_timeout(&mut self, timeout: Option<Duration>) {
+        self.rdma.peer_timeout = timeout.unwrap_or(immring_verbs::Options::default().peer_timeout);
+        self.rdma.probed = timeout.is_some();
+    }
+
+    /// See [`Config::device`](crate::Config::device).
+    pub fn device(&self) -> Option<&str> {
+        self.rdma.device.as_deref()
+    }
+}
+
+/// A waker that calls [`Watcher::wake`].
+pub(crate) fn waker(watcher: Arc<dyn Watcher>) -> Waker {
+    struct Forward(Arc<dyn Watcher>);
+    impl Wake for Forward {
+        fn wake(self: Arc<Self>) {
+            self.0.wake();
+        }
+    }
+    Arc::new(Forward(watcher)).into()
+}

@@ -1,0 +1,92 @@
+//! Choosing the code that drives a device, and creating queues with it.
+
+#![forbid(unsafe_code)]
+
+use std::fmt;
+use std::sync::Arc;
+
+use immring_verbs::{Context, Device, Driver, DriverKind, Plain, ProtectionDomain, QueueSizes};
+
+use crate::transport::AnyCq;
+use crate::transport::queues::{Cq, Qp};
+use crate::{Error, ErrorKind, Result};
+
+/// The code that drives an RDMA device.
+#[derive(Clone, Copy)]
+pub struct Provider(Option<Factory>);
+
+impl Provider {
+    /// The direct provider for mlx5, rxe or siw, and [`VERBS`](Self::VERBS) for any other device.
+    pub const AUTO: Self = Self(None);
+
+    /// Plain libibverbs, which works on any device and talks to the direct providers.
+    pub const VERBS: Self = Self::of::<Plain>();
+
+    /// A provider from another crate. Those implement the `Driver` trait of `immring-verbs`.
+    pub const fn of<D: Driver>() -> Self {
+        Self(Some(Factory {
+            name: D::NAME,
+            create_cq: |context, entries| Ok(Cq::Rdma(Box::new(D::create_cq(context, entries)?))),
+            create_qp: |domain, cq, sizes| {
+                Ok(Qp::Rdma(Box::new(create_qp::<D>(domain, cq, sizes)?)))
+            },
+        }))
+    }
+
+    /// The name of the provider that the device called `device` would get.
+    ///
+    /// # Errors
+    ///
+    /// If the device cannot be opened.
+    pub fn name_for(self, device: &str) -> Result<&'static str> {
+        Ok(self.factory(Context::open(device)?.device()).name)
+    }
+
+    pub(super) fn factory(self, device: &Device) -> Factory {
+        self.0.unwrap_or_else(|| {
+            let direct = match device.kind {
+                #[cfg(mlx5)]
+                DriverKind::Mlx5 => MLX5,
+                DriverKind::Rxe => Self::of::<immring_rxe::Rxe>(),
+                DriverKind::Siw => Self::of::<immring_siw::Siw>(),
+                _ => Self::VERBS,
+            };
+            direct.factory(device)
+        })
+    }
+}
+
+impl fmt::Debug for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.map_or("auto", |factory| factory.name))
+    }
+}
+
+#[cfg(mlx5)]
+const MLX5: Provider = {
+    use immring_mlx5::Mlx5;
+    Provider(Some(Factory {
+        name: Mlx5::NAME,
+        create_cq: |context, entries| Ok(Cq::Mlx5(Mlx5::create_cq(context, entries)?)),
+        create_qp: |domain, cq, sizes| Ok(Qp::Mlx5(create_qp::<Mlx5>(domain, cq, sizes)?)),
+    }))
+};
+
+/// A [`Driver`], with its types erased.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Factory {
+    pub(super) name: &'static str,
+    pub(super) create_cq: fn(&Arc<Context>, u32) -> Result<Cq>,
+    pub(super) create_qp: fn(&Arc<ProtectionDomain>, &mut AnyCq, QueueSizes) -> Result<Qp>,
+}
+
+fn create_qp<D: Driver>(
+    domain: &Arc<ProtectionDomain>,
+    cq: &mut AnyCq,
+    sizes: QueueSizes,
+) -> Result<D::Qp> {
+    let cq = cq.downcast_mut().ok_or_else(|| {
+        Error::new(ErrorKind::Unsupported, "the completion queue is another provider's")
+    })?;
+    Ok(D::create_qp(domain, cq, sizes)?)
+}
