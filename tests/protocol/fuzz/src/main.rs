@@ -10,6 +10,7 @@ mod control;
 mod cqe;
 mod handover;
 mod hello;
+mod iwarp;
 mod records;
 mod rig;
 mod token;
@@ -27,6 +28,7 @@ const TARGETS: &[(&str, Target)] = &[
     ("bootstrap", bootstrap::run),
     ("handover", handover::run),
     ("cqe", cqe::run),
+    ("iwarp", iwarp::run),
 ];
 
 fn find(name: &str) -> Target {
