@@ -18,7 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(3600);
 /// Those whose tests run the shipped libraries in their own process.
 const PACKAGES: &str = "immring immring-core immring-mlx5 immring-rxe immring-sim immring-siw \
     immring-iwarp immring-verbs immring-conformance immring-mlx5-board immring-protocol-tests \
-    immring-stock-peer";
+    immring-shm immring-stock-peer";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

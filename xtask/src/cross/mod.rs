@@ -17,8 +17,15 @@ use crate::setup::Installing;
 use crate::test::Tally;
 
 /// The crates that must do without std.
-pub(crate) const CRATES: &[&str] =
-    &["immring-core", "immring-iwarp", "immring-mlx5", "immring-rxe", "immring-siw", "immring-sim"];
+pub(crate) const CRATES: &[&str] = &[
+    "immring-core",
+    "immring-iwarp",
+    "immring-mlx5",
+    "immring-rxe",
+    "immring-siw",
+    "immring-sim",
+    "immring-shm",
+];
 
 pub(crate) const PACKAGES: &[&str] = &[
     "binutils-aarch64-linux-gnu",

@@ -11,7 +11,7 @@ use immring_core::Error;
 use immring_core::handover::{Description, Invalid};
 use immring_core::provider::{Completion, CompletionQueue};
 use immring_mlx5::{Mlx5CompletionQueue, Mlx5Link};
-use {immring_iwarp as _, immring_rxe as _, immring_sim as _, immring_siw as _};
+use {immring_iwarp as _, immring_rxe as _, immring_shm as _, immring_sim as _, immring_siw as _};
 
 type Link = Mlx5Link<Cpu>;
 

@@ -13,6 +13,7 @@ mod hello;
 mod iwarp;
 mod records;
 mod rig;
+mod shm;
 mod token;
 
 use arbitrary::Unstructured;
@@ -29,6 +30,7 @@ const TARGETS: &[(&str, Target)] = &[
     ("handover", handover::run),
     ("cqe", cqe::run),
     ("iwarp", iwarp::run),
+    ("shm", shm::run),
 ];
 
 fn find(name: &str) -> Target {
