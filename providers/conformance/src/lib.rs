@@ -22,8 +22,8 @@
 //!
 //! # Features
 //!
-//! `device` adds the module of that name: a harness for any provider that sits on rdma-core. It
-//! needs Linux.
+//! Each adds the module of its name, with a ready harness, and needs Linux: `device` for any
+//! provider that sits on rdma-core, and `transport` for any transport of the `immring` crate.
 
 mod cases;
 #[cfg(feature = "device")]
@@ -33,6 +33,8 @@ mod pages;
 mod pair;
 mod peer;
 mod suite;
+#[cfg(feature = "transport")]
+pub mod transport;
 
 pub use harness::{End, Expected, Harness, Keys, Shape};
 pub use suite::{run, run_case};

@@ -71,7 +71,7 @@ impl Config {
             connect_timeout: Duration::from_secs(10),
             max_handshakes: 32,
             transport: Transport::RDMA,
-            settings: Settings::new(),
+            settings: Settings::default(),
         }
     }
 

@@ -43,6 +43,11 @@ impl Transport {
     pub const fn new(network: &'static dyn Network) -> Self {
         Self(network)
     }
+
+    /// Its implementation, to be tested or wrapped.
+    pub fn network(self) -> &'static dyn Network {
+        self.0
+    }
 }
 
 impl fmt::Debug for Transport {
@@ -109,14 +114,17 @@ pub struct Settings {
     pub(crate) rdma: immring_verbs::Options,
 }
 
-impl Settings {
-    pub(crate) fn new() -> Self {
+impl Default for Settings {
+    /// Those of [`Config::new`](crate::Config::new).
+    fn default() -> Self {
         let mut settings =
             Self { notify: Notify::Auto, provider: Provider::AUTO, rdma: Default::default() };
         settings.rdma.probed = true;
         settings
     }
+}
 
+impl Settings {
     /// See [`Config::peer_timeout`](crate::Config::peer_timeout).
     pub fn peer_timeout(&self) -> Option<Duration> {
         self.rdma.probed.then_some(self.rdma.peer_timeout)

@@ -53,9 +53,7 @@ impl Channel {
     pub async fn connect(address: impl ToSocketAddrs, config: &Config) -> Result<Self> {
         config.require_wakeups()?;
         let mut result = Err(no_address());
-        // The iterator itself would keep this future from being `Send`.
-        let addresses: Vec<_> = lookup_host(address).await.map_err(unresolved)?.collect();
-        for address in addresses {
+        for address in lookup_host(address).await.map_err(unresolved)? {
             result = dial(address, config).await;
             if result.is_ok() {
                 break;
@@ -170,7 +168,7 @@ async fn dial(address: SocketAddr, config: &Config) -> Result<crate::Channel> {
         (result, connecting) = step.await.map_err(|cause| Error::os("connect", cause))?;
         match result {
             Err(error) if error.would_block() => {
-                connecting.readable().await.map_err(reactor_error)?.clear_ready()
+                connecting.readable_mut().await.map_err(reactor_error)?.clear_ready()
             }
             result => return result,
         }
