@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use immring_guest::packages::Install;
 use immring_guest::tool;
 
-use super::{Session, Tally};
+use super::{Session, Tally, summaries};
 use crate::{cargo, cross, process};
 
 pub(super) fn fmt(session: &mut Session) -> Result<Tally> {
@@ -42,6 +42,24 @@ pub(super) fn demo(session: &mut Session) -> Result<Tally> {
     let demo = process::watch(process::xtask().arg("demo"), session.args.timeout())?;
     ensure!(demo.status.is_some_and(|status| status.success()), "`cargo xtask demo` failed");
     Ok(Tally::passes(1))
+}
+
+/// The example transport, which is outside the workspace so that it has only the public API.
+pub(super) fn outside(session: &mut Session) -> Result<Tally> {
+    if !session.args.package.is_empty() {
+        return Ok(Tally::default());
+    }
+    let cargo = |subcommand| {
+        let mut cargo = cargo::command(subcommand);
+        cargo.current_dir(cargo::root().join("examples/transport"));
+        cargo.env("CARGO_TARGET_DIR", cargo::root().join("target/outside"));
+        cargo
+    };
+    tool::run(cargo("fmt").arg("--check"))?;
+    tool::run(cargo("clippy").args(["--all-targets", "--", "-Dwarnings"]))?;
+    let finished = process::watch(cargo("test").arg("--quiet"), session.args.timeout())?;
+    ensure!(finished.status.is_some_and(|status| status.success()), "its tests failed");
+    Ok(Tally::passes(summaries(&finished.stdout).map(|summary| summary.passed).sum()))
 }
 
 pub(super) fn cross(session: &mut Session) -> Result<Tally> {

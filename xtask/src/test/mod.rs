@@ -45,6 +45,7 @@ const PARTS: &[Part] = &[
     Part::check("doc", TEST_PACKAGES, checks::doc),
     Part::tests("unit", "host", &[], suites::unit),
     Part::tests("doctests", "host", &[], suites::doctests),
+    Part::check("outside", &[], checks::outside),
     Part::check("demo", &[], checks::demo),
     Part::check("cross", cross::PACKAGES, checks::cross),
     Part::tests("guest", "guest", GUEST_PACKAGES, guest::in_guest),
