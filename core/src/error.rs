@@ -36,6 +36,8 @@ pub enum Error {
     PeerTimeout,
     #[error("this end stopped the channel")]
     Stopped,
+    #[error("the transfer was cancelled before it began")]
+    Cancelled,
 }
 
 impl Error {
@@ -54,6 +56,7 @@ impl Error {
                 | Self::Shutdown
                 | Self::Unread
                 | Self::Refused(_)
+                | Self::Cancelled
         )
     }
 }

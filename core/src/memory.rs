@@ -6,7 +6,7 @@ use crate::error::SetupError;
 use crate::params::{Offsets, Params};
 use crate::provider::{Local, Remote};
 use crate::racy;
-use crate::wire::RECEIVE_BYTES;
+use crate::wire::{RECEIVE_BYTES, record};
 
 /// Registered memory, as the CPU and the device each address it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +41,8 @@ pub struct Memory {
 pub(crate) struct Areas {
     memory: Memory,
     offsets: Offsets,
+    /// The payload of a record at the start of the ring. Kept, to save each message an addition.
+    first_payload: *const u8,
 }
 
 impl Areas {
@@ -50,7 +52,7 @@ impl Areas {
         if fits(memory.exposed, params.exposed_bytes())
             && fits(memory.private, params.private_bytes())
         {
-            Ok(Self { memory, offsets: params.offsets() })
+            Ok(Self::from_parts(memory, params.offsets()))
         } else {
             Err(SetupError::Memory)
         }
@@ -58,7 +60,8 @@ impl Areas {
 
     /// The caller has checked that the memory holds every area.
     pub(crate) fn from_parts(memory: Memory, offsets: Offsets) -> Self {
-        Self { memory, offsets }
+        let first_payload = memory.exposed.start.as_ptr().wrapping_add(record::HEADER as usize);
+        Self { memory, offsets, first_payload }
     }
 
     pub(crate) fn parts(&self) -> (Memory, Offsets) {
@@ -82,6 +85,12 @@ impl Areas {
     #[inline(always)]
     pub(crate) fn ring(&self, offset: u32) -> *mut u8 {
         self.memory.exposed.start.as_ptr().wrapping_add(offset as usize)
+    }
+
+    /// The payload of the record at `offset` in the ring.
+    #[inline(always)]
+    pub(crate) fn payload(&self, offset: u32) -> *const u8 {
+        self.first_payload.wrapping_add(offset as usize)
     }
 
     pub(crate) fn marker(&self, index: u32) -> *mut u8 {

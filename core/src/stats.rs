@@ -29,4 +29,8 @@ pub struct Stats {
     pub data_receives: u64,
     /// Receives consumed by anything else.
     pub control_receives: u64,
+    /// Transfers that this end started, and that have succeeded.
+    pub transfers: u64,
+    /// The bytes of this end's transfers, in either direction. It rises as parts of them finish.
+    pub bytes_transferred: u64,
 }

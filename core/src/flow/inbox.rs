@@ -16,8 +16,8 @@ pub(crate) struct Inbox {
     pub(crate) arrived: u32,
     /// From the oldest message that the application holds up to `next`.
     pub(crate) pinned: u32,
-    /// How many messages the application holds.
-    pub(crate) held: u32,
+    /// How many messages the application holds besides the oldest.
+    pub(crate) also_held: u32,
     /// Released, but not returned to the peer.
     pub(crate) freed: u32,
     /// Records found by marker, modulo two passes over the array.
@@ -25,6 +25,12 @@ pub(crate) struct Inbox {
 }
 
 impl Inbox {
+    /// Whether the application holds any message.
+    #[inline(always)]
+    pub(crate) fn is_holding(&self) -> bool {
+        self.pinned > 0
+    }
+
     /// The most that the peer can have room for.
     #[inline(always)]
     pub(crate) fn window(&self, ring_size: u32) -> u32 {
@@ -40,13 +46,18 @@ impl Inbox {
         Ok(())
     }
 
+    #[inline(always)]
+    pub(crate) fn has_arrived(&self, size: u32) -> bool {
+        size <= self.arrived
+    }
+
     /// Hands out the next record, which takes `size` of the arrived bytes.
     #[inline(always)]
     pub(crate) fn hand_out(&mut self, size: u32, ring_size: u32) {
         self.next = (self.next + size) & (ring_size - 1);
         self.arrived -= size;
+        self.also_held += u32::from(self.is_holding());
         self.pinned += size;
-        self.held += 1;
     }
 
     /// The same while none is held, for a record that ends short of the ring's end.
@@ -54,18 +65,17 @@ impl Inbox {
     pub(crate) fn hand_out_only(&mut self, size: u32) {
         self.next += size;
         self.arrived -= size;
-        (self.pinned, self.held) = (size, 1);
+        self.pinned = size;
     }
 
     #[inline(always)]
     pub(crate) fn release_only(&mut self) {
-        self.held = 0;
         self.freed += core::mem::take(&mut self.pinned);
     }
 
     /// Releases the record at `offset` while others are held too.
     pub(crate) fn release_among(&mut self, offset: u32, marks: &mut [u8], ring_size: u32) {
-        self.held -= 1;
+        self.also_held -= 1;
         if take_mark(marks, offset) {
             return;
         }
@@ -117,7 +127,7 @@ mod tests {
         let mut inbox = Inbox { next: 400, ..Inbox::default() };
         inbox.arrive(512, 512).unwrap();
         for size in [200, 8, 296, 8] {
-            if inbox.held > 0 {
+            if inbox.is_holding() {
                 Inbox::set_mark(&mut marks, inbox.next);
             }
             inbox.hand_out(size, 512);

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //!   | with the peer | unannounced | unsent | room |
-//!                                          ^ tail
+//!                                          ^ tail ^ limit
 //! ```
 //!
 //! A record that crosses the end of the ring goes on into the overhang. The next one starts as
@@ -18,7 +18,8 @@ pub(crate) struct Outbox {
     pub(crate) tail: u32,
     /// How far the unsent record that crosses the end of the ring goes past it.
     pub(crate) overhang: u32,
-    pub(crate) room: u32,
+    /// Where the room ends, counted on past the end of the ring. Committing leaves it alone.
+    pub(crate) limit: u32,
     /// Records announced by marker, modulo two passes over the array.
     pub(crate) marker: u32,
     /// Committed, but in no WRITE yet.
@@ -29,24 +30,41 @@ pub(crate) struct Outbox {
 
 impl Outbox {
     pub(crate) fn new(ring_size: u32) -> Self {
-        Self { room: ring_size, ..Self::default() }
+        Self { limit: ring_size, ..Self::default() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn room(&self) -> u32 {
+        self.limit - self.tail
     }
 
     /// Takes room for one record that ends short of the ring's end.
     #[inline(always)]
     pub(crate) fn advance(&mut self, size: u32) {
-        self.room -= size;
         self.tail += size;
+    }
+
+    /// The same, for a record that is to be sent later.
+    #[inline(always)]
+    pub(crate) fn append_unwrapped(&mut self, size: u32) {
+        self.advance(size);
+        self.unsent += size;
     }
 
     /// Takes room for any record that is to be sent later.
     pub(crate) fn append(&mut self, size: u32, ring_size: u32) {
-        self.advance(size);
-        self.unsent += size;
+        self.append_unwrapped(size);
         if self.tail >= ring_size {
             self.tail -= ring_size;
+            self.limit -= ring_size;
             self.overhang = self.tail;
         }
+    }
+
+    /// Whether every committed record has been written and announced.
+    #[inline(always)]
+    pub(crate) fn is_flushed(&self) -> bool {
+        self.unsent | self.unannounced == 0
     }
 
     /// Where the unsent records start.
@@ -71,10 +89,10 @@ impl Outbox {
 
     #[inline(always)]
     pub(crate) fn take_back(&mut self, freed: u32, ring_size: u32) -> Result<(), Violation> {
-        if freed > ring_size - self.room - self.unsent - self.unannounced {
+        if freed > ring_size - self.room() - self.unsent - self.unannounced {
             return Err(Violation::BytesReturned);
         }
-        self.room += freed;
+        self.limit += freed;
         Ok(())
     }
 }
@@ -85,13 +103,13 @@ mod tests {
 
     #[test]
     fn a_batch_that_passes_the_wrap_is_two_runs() {
-        let mut outbox = Outbox { tail: 200, ..Outbox::new(256) };
+        let mut outbox = Outbox { tail: 200, limit: 456, ..Outbox::default() };
         for size in [40, 48, 16] {
             outbox.append(size, 256);
         }
         assert_eq!(outbox.take_run(104, 256), (200, 88));
         assert_eq!(outbox.take_run(16, 256), (32, 16));
-        assert_eq!(outbox, Outbox { tail: 48, room: 152, ..Outbox::default() });
+        assert_eq!(outbox, Outbox { tail: 48, limit: 200, ..Outbox::default() });
     }
 
     #[test]

@@ -34,6 +34,13 @@ impl SendQueue {
         }
     }
 
+    /// Takes `count` free slots, which are fewer than `until_signal`.
+    #[inline(always)]
+    pub(crate) fn take_unsignalled(&mut self, count: u32) {
+        self.free -= count;
+        self.until_signal -= count;
+    }
+
     /// Frees slots, and returns whether the probe had one of them.
     pub(crate) fn retire(&mut self, finished: u32) -> bool {
         let probing = self.until_probe > 0;

@@ -112,11 +112,14 @@ pub struct LinkDescription {
     pub freed: u32,
     /// Markers found, modulo two passes.
     pub recv_marker: u32,
-    /// Zero. A later release may use them for what this one must refuse.
+    /// Words that a reader must refuse unless it knows them. The first is 1 if both rings are
+    /// [readable](crate::Params::readable_ring), or else 0. The others are zero.
     pub reserved: [u32; 7],
 
-    /// The fields of [`Stats`](crate::Stats) in order, then the requests that the peer's device
-    /// has answered. Each is at most 2^62.
+    /// From [`Stats`](crate::Stats): `messages_sent`, `bytes_sent`, `messages_received`,
+    /// `bytes_received`, `writes`, `data_sends`, `control_sends`, `doorbells`, `data_receives` and
+    /// `control_receives`. Then the completions that have shown the peer's device to be there.
+    /// Each is at most 2^62. The counts of transfers stay behind, as transfers do.
     pub counters: [u64; 11],
 }
 
@@ -196,7 +199,7 @@ impl LinkDescription {
             until_signal: queue.until_signal,
             until_probe: queue.until_probe,
             tail: outbox.tail,
-            room: outbox.room,
+            room: outbox.room(),
             unsent: outbox.unsent,
             unannounced: outbox.unannounced,
             overhang: outbox.overhang,
@@ -205,7 +208,7 @@ impl LinkDescription {
             arrived: inbox.arrived,
             freed: inbox.freed,
             recv_marker: inbox.marker,
-            reserved: [0; 7],
+            reserved: [terms.readable_rings.into(), 0, 0, 0, 0, 0, 0],
             counters: counters.map(|count| count.min(MAX_COUNTER)),
         }
     }

@@ -25,7 +25,7 @@ impl LinkDescription {
     }
 
     pub(crate) fn restore(&self, limits: &Limits) -> Result<Endpoint, Invalid> {
-        within(self.reserved == [0; 7], "reserved")?;
+        within(matches!(self.reserved, [0 | 1, 0, 0, 0, 0, 0, 0]), "reserved")?;
         let terms = self.terms(limits)?;
         let state = State {
             phase: self.phase()?,
@@ -45,7 +45,7 @@ impl LinkDescription {
             queue_id: self.queue,
             stats,
             answers,
-            shortcuts: Default::default(),
+            fast_limits: Default::default(),
         })
     }
 
@@ -91,6 +91,7 @@ impl LinkDescription {
             outgoing,
             incoming,
             atomics: self.atomics == 1,
+            readable_rings: self.reserved[0] == 1,
             ..Terms::local(&params, limits).with_ring(self.ring_size)
         })
     }
@@ -126,7 +127,14 @@ impl LinkDescription {
         let most = if wraps { tail.min(terms.outgoing.record_size(terms.max_message)) } else { 0 };
         units(overhang, most, "overhang")?;
         within(self.send_marker < 2 * terms.markers(), "send_marker")?;
-        Ok(Outbox { tail, room, unsent, unannounced, overhang, marker: self.send_marker })
+        Ok(Outbox {
+            tail,
+            limit: tail + room,
+            unsent,
+            unannounced,
+            overhang,
+            marker: self.send_marker,
+        })
     }
 
     fn inbox(&self, terms: &Terms) -> Result<Inbox, Invalid> {
@@ -135,7 +143,7 @@ impl LinkDescription {
         units(arrived, ring_size, "arrived")?;
         units(freed, ring_size - arrived, "freed")?;
         within(self.recv_marker < 2 * terms.markers(), "recv_marker")?;
-        Ok(Inbox { next: head, arrived, pinned: 0, freed, held: 0, marker: self.recv_marker })
+        Ok(Inbox { next: head, arrived, pinned: 0, freed, also_held: 0, marker: self.recv_marker })
     }
 
     fn send_queue(&self) -> Result<SendQueue, Invalid> {
@@ -160,6 +168,7 @@ impl LinkDescription {
             doorbells: self.counters[7],
             data_receives: self.counters[8],
             control_receives: self.counters[9],
+            ..Stats::default()
         };
         Ok((stats, self.counters[10]))
     }

@@ -1,46 +1,11 @@
-//! Posting a link's transfers, and the calls that start and finish them.
+//! The calls that start, cancel and finish a link's transfers.
 
 use super::Link;
 use super::engine::Engine;
 use crate::error::Error;
 use crate::flow::Phase;
-use crate::provider::{CompletionQueue, Flags, QueuePair, Source};
-use crate::transfer::{Bulk, Operation, Refusal, Step, Transfer, Transfers};
-
-impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
-    /// Posts the next request of the oldest unposted transfer, if there is one. Takes a slot.
-    pub(super) fn post_fragment(&mut self) -> bool {
-        let position = self.end.unfinished() + 1;
-        let Some(step) = self.bulk.transfers().and_then(|transfers| transfers.next_step(position))
-        else {
-            return false;
-        };
-        let Step::Fragment { operation, local, remote, signalled, last } = step else {
-            self.post_bare_read();
-            return true;
-        };
-        let end = &mut self.end;
-        let flags = if signalled { Flags::SIGNALLED } else { Flags::empty() };
-        // SAFETY: a slot was free, atomics were checked at the start, and whoever started the
-        // transfer keeps its memory until it is reported.
-        unsafe {
-            match operation {
-                Operation::Write => {
-                    self.qp.write(Source::Registered(local), remote, None, end.take_slot(flags))
-                }
-                Operation::Read => self.qp.read(remote, local, end.take_unfenced_slot(flags)),
-                Operation::Atomic(atomic) => {
-                    self.qp.atomic(atomic, remote, local, end.take_slot(flags))
-                }
-            }
-        }
-        // What follows could otherwise reach the peer while its memory is still being read.
-        if last && operation != Operation::Write {
-            end.state.phase.insert(Phase::FENCE);
-        }
-        true
-    }
-}
+use crate::provider::{CompletionQueue, Direction, Page, QueuePair};
+use crate::transfer::{Job, Operation, Outcome, Refusal, Token, Transfer, Transfers};
 
 impl<Q: QueuePair, C: CompletionQueue> Link<Q, C> {
     /// Gives the link a queue of transfers, which a plain link saves the space of.
@@ -54,8 +19,13 @@ impl<Q: QueuePair, C: CompletionQueue> Link<Q, C, Transfers> {
     /// Queues a transfer and then, if given, the message `note`, without waiting in between.
     ///
     /// The peer sees the note, and any later message, only once the transfer is done with its
-    /// memory. Without a note, later messages may overtake the transfer. On an error, nothing
-    /// was queued.
+    /// memory. Without a note, later messages may overtake the transfer.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Refused`] if the grant or the devices do not allow it, [`Error::WouldBlock`] while
+    /// 16 transfers are waiting to be posted, and those of [`try_reserve`](Self::try_reserve) for
+    /// the note. Nothing was queued.
     ///
     /// # Safety
     ///
@@ -67,60 +37,136 @@ impl<Q: QueuePair, C: CompletionQueue> Link<Q, C, Transfers> {
             if matches!(transfer.operation, Operation::Atomic(_)) && !engine.end.terms.atomics {
                 return Err(Error::Refused(Refusal::NoAtomics));
             }
-            let remote = transfer.locate().map_err(Error::Refused)?;
-            match note {
-                Some(note) => engine.make_room_in_turn(note.len())?,
-                None => engine.end.check_writing(0)?,
-            }
-            if engine.bulk.is_full() {
-                engine.progress();
-                engine.end.health()?;
-            }
-            let note_offset = note.map(|_| engine.end.state.outbox.tail);
-            if !engine.bulk.push(transfer, remote, note_offset, engine.end.terms.acknowledged) {
-                return Err(Error::WouldBlock);
-            }
-            if let Some(note) = note {
-                // SAFETY: `make_room_in_turn` succeeded, and nothing has been committed since.
-                unsafe { engine.end.append(note) };
-            }
-            engine.post_due();
-            Ok(())
+            engine.start(Job::contiguous(transfer).map_err(Error::Refused)?, note)
         })
     }
 
+    /// Like [`try_start`](Self::try_start), for one transfer between a list of local pages and
+    /// places in one grant.
+    ///
+    /// Neighbours in the list that adjoin at both ends travel as one request, and all requests
+    /// that fit the window take one doorbell. Where destinations overlap, either page may win.
+    ///
+    /// # Errors
+    ///
+    /// Those of `try_start`. If any page lies outside the grant, none is sent.
+    ///
+    /// # Safety
+    ///
+    /// As for `try_start`, of every page. For as long, the list too stays where and as it is.
+    pub unsafe fn try_start_pages(
+        &self,
+        direction: Direction,
+        token: &Token,
+        pages: &[Page],
+        note: Option<&[u8]>,
+    ) -> Result<(), Error> {
+        // SAFETY: a job is dropped before it is reported, and a stopped link posts nothing.
+        let job = unsafe { Job::paged(direction, token, pages) }.map_err(Error::Refused)?;
+        self.with(|engine| engine.start(job, note))
+    }
+
+    /// Whether a transfer that was started now would not have to wait for the send queue or the
+    /// window, as of the last poll. That is also so if it would fail.
+    ///
+    /// A caller that keeps transfers back until then can drop any of them, note and all.
+    #[inline]
+    pub fn would_begin(&self) -> bool {
+        self.with(|Engine { end, bulk, .. }| {
+            end.is(Phase::SHUTDOWN | Phase::FAILED)
+                || (bulk.unposted.is_empty()
+                    && end.slots_for_transfers() > 0
+                    && bulk.window.is_open()
+                    && bulk.window.has_room_for_checkpoint())
+        })
+    }
+
+    /// Cancels the `nth` of the transfers that have not been reported, counting from zero, and
+    /// returns whether it could. [`try_finish`](Self::try_finish) reports it in its turn, as
+    /// [`Error::Cancelled`], and the link goes on.
+    ///
+    /// It cannot if any of the transfer has been posted, or while 16 cancelled ones are
+    /// unreported. Nor can it if the transfer has a note, which is in the ring by then: see
+    /// [`would_begin`](Self::would_begin).
+    #[must_use = "the transfer may go ahead"]
+    pub fn cancel(&self, nth: usize) -> bool {
+        self.with(|engine| engine.bulk.cancel(nth))
+    }
+
     /// Reports the outcome of the oldest transfer, whose memory is then the caller's again.
-    /// `None` means that no transfer is outstanding.
+    /// `None` means that no transfer is outstanding. It polls unless an outcome is ready.
     ///
     /// # Errors
     ///
     /// [`Error::WouldBlock`] while the transfer goes on. [`Error::Provider`] if the link has
     /// failed and its device cannot be stopped: the memory must then be leaked.
+    #[inline]
     pub fn try_finish(&self) -> Result<Option<Result<(), Error>>, Error> {
         self.with(|engine| {
-            engine.progress();
-            if engine.bulk.take_finished() {
-                return Ok(Some(Ok(())));
+            if !engine.bulk.has_outcome() {
+                engine.drain();
+                if !engine.is_quiet() {
+                    engine.post_due();
+                }
             }
-            if engine.bulk.is_idle() {
-                return Ok(None);
+            match engine.bulk.take_outcome() {
+                Some(Outcome::Finished) => Ok(Some(Ok(()))),
+                Some(Outcome::Cancelled) => Ok(Some(Err(Error::Cancelled))),
+                None if engine.bulk.is_idle() => Ok(None),
+                None => {
+                    let failure = engine.end.state.failure.ok_or(Error::WouldBlock)?;
+                    engine.stop()?;
+                    engine.bulk.abandon_oldest();
+                    Ok(Some(Err(failure)))
+                }
             }
-            let failure = engine.end.state.failure.ok_or(Error::WouldBlock)?;
-            engine.stop()?;
-            engine.bulk.abandon_oldest();
-            Ok(Some(Err(failure)))
         })
     }
 
     /// Whether [`try_finish`](Self::try_finish) has a transfer to report, as of the last poll.
     pub fn has_finished(&self) -> bool {
         self.with(|engine| {
-            engine.bulk.has_finished() || (engine.end.is(Phase::FAILED) && !engine.bulk.is_idle())
+            engine.bulk.has_outcome() || (engine.end.is(Phase::FAILED) && !engine.bulk.is_idle())
         })
     }
 
     /// Whether both devices have atomic operations.
     pub fn has_atomics(&self) -> bool {
         self.with(|engine| engine.end.terms.atomics)
+    }
+}
+
+impl<Q: QueuePair, C: CompletionQueue> Engine<Q, C, Transfers> {
+    #[inline(always)]
+    fn start(&mut self, mut job: Job, note: Option<&[u8]>) -> Result<(), Error> {
+        let note = match note {
+            Some(note) => Some((note, self.make_room(note.len())?)),
+            None => self.end.check_writing(0).map(|()| None)?,
+        };
+        if self.bulk.unposted.is_full() {
+            self.progress();
+            if self.bulk.unposted.is_full() || self.end.is(Phase::FAILED) {
+                return Err(self.end.obstacle());
+            }
+        }
+        job.note = note.map(|_| self.end.state.outbox.tail);
+        job.needs_confirming =
+            job.operation == Operation::Write && self.end.must_confirm_write(note.is_some());
+        self.bulk.active += 1;
+        let free = self.end.state.queue.free;
+        // With nothing ahead of it, it need not pass through the queue.
+        if !(self.is_quiet() && self.end.post_job(&mut self.qp, &mut self.bulk.window, &mut job)) {
+            // There is room: see above.
+            _ = self.bulk.unposted.push(job);
+        }
+        if let Some((note, path)) = note {
+            // SAFETY: `make_room` succeeded, and nothing has been committed since.
+            unsafe { self.end.append(note, path) };
+            if self.flush_fast() {
+                return Ok(());
+            }
+        }
+        self.post_due_since(free);
+        Ok(())
     }
 }

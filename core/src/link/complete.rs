@@ -18,11 +18,18 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     /// without them is given no more receives.
     #[inline(never)]
     pub(super) fn drain(&mut self) {
-        while let Some(completion) = self.cq.poll() {
-            if completion.queue == self.end.queue_id {
-                self.handle(completion.event);
-            }
+        while self.take_completion() {}
+    }
+
+    /// Returns whether there was one.
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub(super) fn take_completion(&mut self) -> bool {
+        let Some(completion) = self.cq.poll() else { return false };
+        if completion.queue == self.end.queue_id {
+            self.handle(completion.event);
         }
+        true
     }
 
     /// Receives are still taken after the connection has failed: an error can be reported ahead
@@ -85,7 +92,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
         if let Some(transfers) = self.bulk.transfers() {
             // On iWARP that is an answered READ, or more bytes than TCP goes on taking for a
             // dead peer. A probe behind them could take longer than the timeout.
-            answered |= transfers.retire(finished);
+            answered |= transfers.retire(finished, &mut self.end.stats);
             if transfers.is_idle() {
                 self.end.state.phase.remove(Phase::FENCE);
             }

@@ -1,6 +1,6 @@
 //! A link's parts, behind `&mut`. The neighbouring modules each add one job to [`Engine`].
 
-use super::direct::Shortcuts;
+use super::fast::FastLimits;
 use crate::error::{Error, Violation};
 use crate::flow::{Phase, State};
 use crate::memory::Areas;
@@ -19,7 +19,7 @@ pub(crate) struct Endpoint {
     pub(crate) stats: Stats,
     /// How many completions of requests have shown that the peer's device is there.
     pub(crate) answers: u64,
-    pub(crate) shortcuts: Shortcuts,
+    pub(crate) fast_limits: FastLimits,
 }
 
 #[derive(Debug)]
@@ -85,11 +85,11 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
 
     /// Posts all that is due, and looks at completions only if that takes more credits or slots.
     #[inline(never)]
-    pub(super) fn flush_in_turn(&mut self) -> Result<(), Error> {
+    pub(super) fn flush_general(&mut self) -> Result<(), Error> {
         self.post_due();
         if self.has_due() {
             self.drain();
-            if self.flush_directly() {
+            if self.flush_fast() {
                 return Ok(());
             }
             self.post_due();
@@ -121,7 +121,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     pub(super) fn close(&mut self) -> Result<(), Error> {
         self.shutdown()?;
         self.progress();
-        if self.end.state.inbox.held > 0 || self.has_record() {
+        if self.end.state.inbox.is_holding() || self.has_record() {
             return Err(Error::Unread);
         }
         let confirmed = self.end.is(Phase::ACK_SENT) && self.end.is_send_queue_idle();

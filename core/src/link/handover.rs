@@ -22,9 +22,9 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
                 Err(failure)
             } else if end.is(Phase::RESERVED) {
                 Err(Error::Reserved)
-            } else if end.state.inbox.held > 0 {
+            } else if end.state.inbox.is_holding() {
                 Err(Error::Unread)
-            } else if bulk.transfers().is_some_and(|all| !all.is_idle() || all.has_finished()) {
+            } else if bulk.transfers().is_some_and(|all| !all.is_idle() || all.has_outcome()) {
                 Err(Error::WouldBlock)
             } else {
                 Ok(LinkDescription::of(end))

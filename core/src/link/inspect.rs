@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use super::direct::Shortcuts;
+use super::fast::FastLimits;
 use super::receive::Record;
 use super::{Link, Message};
 use crate::flow::State;
@@ -12,7 +12,15 @@ use crate::wire::record;
 
 /// All of a link that decides what it does next, apart from memory and the provider.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Snapshot<T>(State, Shortcuts, T);
+pub struct Snapshot<T>(State, FastLimits, T);
+
+impl<T> Snapshot<T> {
+    /// Leaves out what only the fast path uses.
+    #[must_use]
+    pub fn without_fast_limits(self) -> Self {
+        Self(self.0, FastLimits::default(), self.2)
+    }
+}
 
 #[doc(hidden)]
 impl<Q: QueuePair, C: CompletionQueue, T: Bulk + Clone> Link<Q, C, T> {
@@ -21,17 +29,17 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk + Clone> Link<Q, C, T> {
     pub fn snapshot(&self) -> Snapshot<T> {
         self.with(|engine| {
             let state = State { next_receive: 0, ..engine.end.state };
-            Snapshot(state, engine.end.shortcuts, engine.bulk.clone())
+            Snapshot(state, engine.end.fast_limits, engine.bulk.clone())
         })
     }
 
     /// # Safety
     ///
     /// The snapshot is this link's, and its memory and queues are restored to match.
-    pub unsafe fn restore(&mut self, Snapshot(state, shortcuts, bulk): &Snapshot<T>) {
+    pub unsafe fn restore(&mut self, Snapshot(state, fast_limits, bulk): &Snapshot<T>) {
         self.with(|engine| {
             engine.end.state = *state;
-            engine.end.shortcuts = *shortcuts;
+            engine.end.fast_limits = *fast_limits;
             engine.bulk = bulk.clone();
         });
     }
@@ -42,9 +50,8 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk + Clone> Link<Q, C, T> {
     ///
     /// These are that message's [`as_ptr`](Message::as_ptr) and length, and it is dropped once.
     pub unsafe fn restore_message(&self, payload: *const u8, len: u32) -> Message<'_> {
-        let header = payload.wrapping_sub(record::HEADER as usize);
         // SAFETY: passed on to the caller.
-        unsafe { Message::new(self.endpoint(), Record { header, len: len as usize }) }
+        unsafe { Message::new(self.endpoint(), Record { payload, len: len as usize }) }
     }
 
     /// The spans of the private region that the link may read before it writes them again.

@@ -46,7 +46,7 @@ impl Message<'_> {
     #[inline(always)]
     pub fn copy_to(&self, offset: usize, out: &mut [u8]) -> usize {
         let available = self.len().saturating_sub(offset);
-        let from = self.record.payload().wrapping_add(offset.min(self.len()));
+        let from = self.record.payload.wrapping_add(offset.min(self.len()));
         // Where `out` has a constant length, the first branch compiles to plain moves.
         if out.len() <= available {
             // SAFETY: the span lies within the record, and `out` cannot be in the ring.
@@ -62,7 +62,7 @@ impl Message<'_> {
     /// The first byte, for a system call or foreign code that copies the message.
     #[inline]
     pub fn as_ptr(&self) -> *const u8 {
-        self.record.payload()
+        self.record.payload
     }
 
     /// The bytes, without a copy.
@@ -73,7 +73,7 @@ impl Message<'_> {
     #[inline]
     pub unsafe fn as_bytes(&self) -> &[u8] {
         // SAFETY: the record lies within the ring; the caller vouches that it stays unchanged.
-        unsafe { slice::from_raw_parts(self.record.payload(), self.len()) }
+        unsafe { slice::from_raw_parts(self.record.payload, self.len()) }
     }
 }
 

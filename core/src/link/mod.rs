@@ -2,8 +2,9 @@
 
 mod bulk;
 mod complete;
-mod direct;
 mod engine;
+mod fast;
+mod fragments;
 mod handover;
 #[cfg(feature = "inspect")]
 mod inspect;
@@ -16,6 +17,7 @@ mod setup;
 mod slot;
 
 use core::cell::UnsafeCell;
+use core::ops::Deref;
 use core::ptr::NonNull;
 
 pub(crate) use self::engine::Endpoint;
@@ -72,13 +74,35 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
         self.with(|engine| engine.send(message))
     }
 
+    /// Like [`try_send`](Self::try_send), for one message made of `parts` in order.
+    ///
+    /// # Errors
+    ///
+    /// Those of `try_send`, for the length of the whole.
+    #[inline]
+    pub fn try_send_vectored<P: Deref<Target = [u8]>>(&self, parts: &[P]) -> Result<(), Error> {
+        let len = parts.iter().fold(0, |len: usize, part| len.saturating_add(part.len()));
+        let path = self.with(|engine| engine.prepare_to_send(len))?;
+        // `deref` is the application's code, so it runs outside the link's calls, on a slot.
+        // SAFETY: the record has room, and the slot ends within this borrow of the link.
+        let mut slot = unsafe { Slot::open(self.endpoint(), len as u32, path) };
+        let mut rest = &mut *slot;
+        for part in parts.iter().map(Deref::deref) {
+            if let Some(room) = rest.split_off_mut(..part.len()) {
+                room.copy_from_slice(part);
+            }
+        }
+        slot.commit();
+        self.with(Engine::send_committed)
+    }
+
     /// Reserves room for a message of up to `len` bytes. One slot can be open at a time. If the
     /// ring is full, committed messages are flushed.
     #[inline(always)]
     pub fn try_reserve(&self, len: usize) -> Result<Slot<'_>, Error> {
-        let direct = self.with(|engine| engine.make_room(len))?;
+        let path = self.with(|engine| engine.make_room(len))?;
         // SAFETY: `make_room` succeeded, and the slot borrows the link.
-        Ok(unsafe { Slot::open(self.endpoint(), len as u32, direct) })
+        Ok(unsafe { Slot::open(self.endpoint(), len as u32, path) })
     }
 
     /// Posts all committed messages as one batch, and any returns that are due.
@@ -159,7 +183,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
 
     /// Whether [`try_send`](Self::try_send) of `len` bytes would not block, as of the last poll.
     pub fn is_writable(&self, len: usize) -> bool {
-        self.with(|engine| engine.end.check_writing(len).is_err() || engine.can_send(len as u32))
+        self.with(|Engine { end, .. }| end.check_writing(len).is_err() || end.can_send(len as u32))
     }
 
     /// Whether the messages held leave the peer no room for one of the largest size, so that

@@ -1,6 +1,6 @@
 //! Deciding which request is next, and posting it.
 //!
-//! Each step takes one send-queue slot and leaves a consistent state, so running out of slots or
+//! Each request takes one send-queue slot and leaves a consistent state, so running out of slots or
 //! credits midway only postpones the rest.
 
 use core::slice;
@@ -10,7 +10,7 @@ use zerocopy::IntoBytes;
 use super::engine::{Endpoint, Engine};
 use crate::error::Error;
 use crate::flow::Phase;
-use crate::provider::{CompletionQueue, Flags, Imm, QueuePair, Source};
+use crate::provider::{CompletionQueue, Flags, Imm, QueuePair, Remote, Source};
 use crate::terms::Mode;
 use crate::transfer::Bulk;
 use crate::wire::control::{Control, Ending, Head, MAX_RECORDS};
@@ -18,32 +18,39 @@ use crate::wire::{Update, immediate};
 
 impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     /// Posts as much of what is due as the budgets allow, and rings once.
-    #[inline(never)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn post_due(&mut self) {
+        self.post_due_since(self.end.state.queue.free);
+    }
+
+    /// The same, and rings also for what was posted since `free` slots were free.
+    #[cfg_attr(target_os = "none", inline(always))]
+    #[cfg_attr(not(target_os = "none"), inline(never))]
+    pub(super) fn post_due_since(&mut self, free: u32) {
         if self.end.is(Phase::FIN_RECEIVED) && !self.end.is(Phase::ENDED) && !self.has_record() {
             self.end.state.phase.insert(Phase::ENDED);
         }
-        let free = self.end.state.queue.free;
-        while !self.end.is(Phase::FAILED) && self.end.state.queue.free > 0 && self.post_next() {}
-        if self.end.state.queue.free < free {
+        while self.post_next() {}
+        if self.end.state.queue.free < free && !self.end.is(Phase::FAILED) {
             _ = self.ring();
         }
     }
 
     /// Whether anything is waiting for a credit or a slot.
     pub(super) fn has_due(&mut self) -> bool {
-        let outbox = &self.end.state.outbox;
         !self.end.is(Phase::FAILED)
-            && (outbox.unsent > 0
-                || outbox.unannounced > 0
+            && (!self.end.state.outbox.is_flushed()
                 || self.is_control_due()
-                || self.bulk.transfers().is_some_and(|transfers| transfers.has_unposted()))
+                || self.has_unposted_transfer())
     }
 
-    /// Data goes ahead of control, because it may carry the returns for free.
+    /// Returns whether more may follow. Data goes ahead of control, because it may carry returns.
     // Inlined, its constants are kept on the stack across the loop, which firmware cannot spare.
     #[cfg_attr(target_os = "none", inline(never))]
-    fn post_next(&mut self) -> bool {
+    pub(super) fn post_next(&mut self) -> bool {
+        if self.end.is(Phase::FAILED) || self.end.state.queue.free == 0 {
+            return false;
+        }
         let sendable = self.sendable();
         let state = &self.end.state;
         let has_credit = state.credits.can_spend();
@@ -56,9 +63,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
         } else if has_credit && self.is_control_due() {
             self.post_control();
         } else {
-            let transfers = self.bulk.transfers();
-            return transfers.is_some_and(|transfers| transfers.has_unposted())
-                && self.post_fragment();
+            return self.has_unposted_transfer() && self.post_transfer();
         }
         true
     }
@@ -101,9 +106,8 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
 
     fn write_with(&mut self, imm: Option<Imm>, offset: u32, len: u32, to: u32) {
         let end = &mut self.end;
-        end.stats.writes += 1;
         let flags = end.take_slot(Flags::empty());
-        let to = end.terms.peer_ring.offset(to.into());
+        let to = end.count_write(to);
         // SAFETY: a slot was free, only a mode that implies immediates gives one, and the link's
         // memory outlives the queue pair's work.
         unsafe { self.qp.write(end.source(offset, len), to, imm, flags) };
@@ -123,9 +127,9 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
         if state.phase.contains(Phase::ACK_SENT | Phase::ACK_RECEIVED) {
             return false;
         }
-        let bytes_due = state.inbox.freed >= terms.byte_threshold || self.end.is(Phase::RETURN_DUE);
+        let bytes_due = self.end.owes_bytes() || self.end.is(Phase::RETURN_DUE);
         (state.outbox.unannounced > 0 && !terms.outgoing.is_polled())
-            || state.credits.owed >= terms.credit_threshold
+            || self.end.owes_credits()
             || (bytes_due && !self.end.is(Phase::FIN_RECEIVED))
             || !self.ending().is_empty()
     }
@@ -141,7 +145,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
             ending.set(Ending::FIN, outbox.unsent == 0 && !awaits_markers && !transferring);
         }
         if end.is(Phase::ENDED) && !end.is(Phase::ACK_SENT) {
-            ending.set(Ending::FIN_ACK, end.state.inbox.held == 0);
+            ending.set(Ending::FIN_ACK, !end.state.inbox.is_holding());
         }
         ending
     }
@@ -205,21 +209,10 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
 
     /// The peer's device answers a READ by itself, on every transport.
     pub(super) fn post_probe(&mut self) {
-        self.post_bare_read();
         let end = &mut self.end;
+        end.post_bare_read(&mut self.qp);
         end.state.phase.remove(Phase::PROBE_DUE);
         end.state.queue.until_probe = end.unfinished();
-    }
-
-    /// A READ that matters only for its answer. It is empty where it may be: a siw peer that is
-    /// busy sending answers an empty one from the last request's segment, and fails.
-    pub(super) fn post_bare_read(&mut self) {
-        let end = &mut self.end;
-        let flags = end.take_unfenced_slot(Flags::SIGNALLED);
-        let into =
-            if end.terms.readable_rings { end.areas.spare_byte() } else { end.areas.local(0, 0) };
-        // SAFETY: a slot was free, and the request touches at most a byte that nothing else uses.
-        unsafe { self.qp.read(end.terms.peer_ring, into, flags) };
     }
 
     /// A failure is also recorded, so a caller with no use for the result may drop it.
@@ -230,6 +223,23 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
 }
 
 impl Endpoint {
+    /// A READ that matters only for its answer. It is empty where it may be: a siw peer that is
+    /// busy sending answers an empty one from the last request's segment, and fails.
+    pub(super) fn post_bare_read(&mut self, qp: &mut impl QueuePair) {
+        let flags = self.take_unfenced_slot(Flags::SIGNALLED);
+        let areas = &self.areas;
+        let into = if self.terms.readable_rings { areas.spare_byte() } else { areas.local(0, 0) };
+        // SAFETY: a slot was free, and the request touches at most a byte that nothing else uses.
+        unsafe { qp.read(self.terms.peer_ring, into, flags) };
+    }
+
+    /// Counts a WRITE to `offset` bytes past the start of the peer's ring, and names that place.
+    #[inline(always)]
+    pub(super) fn count_write(&mut self, offset: u32) -> Remote {
+        self.stats.writes += 1;
+        self.terms.peer_ring.offset(offset.into())
+    }
+
     /// Takes a credit for an immediate that announces `written`, and returns what fits.
     #[inline(always)]
     pub(super) fn announce(&mut self, written: u32, qp: &impl QueuePair) -> Imm {
@@ -275,7 +285,7 @@ impl Endpoint {
 
     /// A span of the private region that no slot covers, as a payload.
     #[inline(always)]
-    fn source(&self, offset: u32, len: u32) -> Source<'_> {
+    pub(super) fn source(&self, offset: u32, len: u32) -> Source<'_> {
         if len <= self.terms.max_inline {
             // SAFETY: the span is initialised, and only this link writes to it.
             Source::Inline(unsafe {

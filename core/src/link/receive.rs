@@ -18,29 +18,32 @@ use crate::wire::record;
 /// A record that has been handed out.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Record {
-    pub(super) header: *const u8,
+    pub(super) payload: *const u8,
     pub(super) len: usize,
-}
-
-impl Record {
-    #[inline(always)]
-    pub(super) fn payload(self) -> *const u8 {
-        self.header.wrapping_add(record::HEADER as usize)
-    }
 }
 
 impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     /// Returns are posted on the way in and not on the way out, so that a reply can carry them.
+    /// Credits come due only through completions, so this precedes the search for more records.
+    #[inline(always)]
+    pub(super) fn return_credits(&mut self) {
+        if self.end.owes_credits() {
+            cold_path();
+            self.post_due();
+        }
+    }
+
+    /// Takes completions only until a record has arrived.
     #[inline(never)]
-    pub(super) fn receive_in_turn(&mut self) -> Result<Option<Record>, Error> {
-        if self.end.owes_returns() || !self.has_record() {
-            self.drain();
-            if !self.has_record() {
+    pub(super) fn receive_general(&mut self) -> Result<Option<Record>, Error> {
+        while !self.has_record() {
+            if !self.take_completion() {
                 return self.receive_nothing();
             }
-            if self.end.owes_returns() {
-                self.post_due();
-            }
+        }
+        if self.end.owes_bytes() {
+            self.drain();
+            self.post_due();
         }
         self.end.hand_out().map(Some)
     }
@@ -78,9 +81,13 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
 
 impl Endpoint {
     #[inline(always)]
-    pub(super) fn owes_returns(&self) -> bool {
-        let (state, terms) = (&self.state, &self.terms);
-        state.credits.owed >= terms.credit_threshold || state.inbox.freed >= terms.byte_threshold
+    pub(super) fn owes_credits(&self) -> bool {
+        self.state.credits.owed >= self.terms.credit_threshold
+    }
+
+    #[inline(always)]
+    pub(super) fn owes_bytes(&self) -> bool {
+        self.state.inbox.freed >= self.terms.byte_threshold
     }
 
     fn largest_record(&self) -> u32 {
@@ -95,31 +102,33 @@ impl Endpoint {
     /// The length in the next record's header, unchecked.
     #[inline(always)]
     pub(super) fn peek_len(&self) -> u32 {
+        let header =
+            self.areas.payload(self.state.inbox.next).wrapping_sub(record::HEADER as usize);
         // SAFETY: `next` is a multiple of 8 within the ring, whose start is aligned too.
-        u32::from_be(unsafe { racy::load_u32(self.areas.ring(self.state.inbox.next)) })
+        u32::from_be(unsafe { racy::load_u32(header) })
     }
 
     /// Hands out the next record. Some bytes have arrived.
     pub(super) fn hand_out(&mut self) -> Result<Record, Error> {
         let len = self.peek_len();
         let size = self.terms.incoming.record_size(len);
-        if len > self.terms.max_message || size > self.state.inbox.arrived {
+        if self.is_too_large(len as usize) || !self.state.inbox.has_arrived(size) {
             return Err(self.reject_record());
         }
         let offset = self.state.inbox.next;
-        if self.state.inbox.held > 0 {
+        if self.state.inbox.is_holding() {
             self.with_marks(|_, marks| Inbox::set_mark(marks, offset));
         }
         self.state.inbox.hand_out(size, self.terms.ring_size);
         self.plan_reading();
-        Ok(self.count_record(self.areas.ring(offset), len))
+        Ok(self.count_record(self.areas.payload(offset), len))
     }
 
     #[inline(always)]
-    pub(super) fn count_record(&mut self, header: *const u8, len: u32) -> Record {
+    pub(super) fn count_record(&mut self, payload: *const u8, len: u32) -> Record {
         self.stats.messages_received += 1;
         self.stats.bytes_received += u64::from(len);
-        Record { header, len: len as usize }
+        Record { payload, len: len as usize }
     }
 
     /// Without one record's length, those behind it cannot be found.
@@ -132,31 +141,17 @@ impl Endpoint {
 
     /// # Safety
     ///
-    /// The record came from this endpoint, is released once, and is not read afterwards.
-    #[inline(always)]
-    pub(super) unsafe fn release(&mut self, record: Record) {
-        if self.shortcuts.read_until > 0 {
-            self.state.inbox.release_only();
-        } else {
-            cold_path();
-            // SAFETY: passed on to the caller.
-            unsafe { self.release_with_care(record) };
-        }
-    }
-
-    /// # Safety
-    ///
     /// As for [`release`](Self::release).
     #[inline(never)]
-    unsafe fn release_with_care(&mut self, record: Record) {
-        let offset = (record.header.addr() - self.areas.ring(0).addr()) as u32;
+    pub(super) unsafe fn release_general(&mut self, record: Record) {
+        let offset = (record.payload.addr() - self.areas.payload(0).addr()) as u32;
         if self.terms.incoming == Mode::Trailer {
             // Any of these bytes may be where a later header or trailer is awaited.
             let size = Mode::Trailer.record_size(record.len as u32);
             // SAFETY: the record was checked to lie in the ring, and is no longer read.
             unsafe { racy::fill(self.areas.ring(offset), 0, size as usize) };
         }
-        if self.state.inbox.held == 1 {
+        if self.state.inbox.also_held == 0 {
             self.state.inbox.release_only();
         } else {
             let ring_size = self.terms.ring_size;

@@ -1,6 +1,7 @@
 //! Putting records into the mirror.
 
 use super::engine::{Endpoint, Engine};
+use super::fast::Path;
 use crate::error::Error;
 use crate::flow::Phase;
 use crate::provider::{CompletionQueue, QueuePair};
@@ -13,34 +14,36 @@ pub(super) const NO_WRITING: Phase = Phase::RESERVED.union(Phase::SHUTDOWN).unio
 impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     /// Either commits and announces the message, or does neither.
     #[inline(never)]
-    pub(super) fn send_in_turn(&mut self, message: &[u8]) -> Result<(), Error> {
-        self.end.check_writing(message.len())?;
-        if !self.can_send(message.len() as u32) {
+    pub(super) fn send_general(&mut self, message: &[u8]) -> Result<(), Error> {
+        self.prepare_to_send_general(message.len())?;
+        // SAFETY: the record has room at the tail, and no slot is open.
+        unsafe { self.end.append(message, Path::General) };
+        self.send_committed()
+    }
+
+    pub(super) fn prepare_to_send_general(&mut self, len: usize) -> Result<(), Error> {
+        self.end.check_writing(len)?;
+        if !self.end.can_send(len as u32) {
             self.progress();
-            if !self.can_send(message.len() as u32) {
+            if !self.end.can_send(len as u32) {
                 return Err(self.end.obstacle());
             }
         }
-        // SAFETY: the record has room at the tail, and no slot is open.
-        unsafe { self.end.append(message) };
-        self.flush_once();
+        Ok(())
+    }
+
+    pub(super) fn send_committed_general(&mut self) -> Result<(), Error> {
+        if self.end.terms.outgoing != Mode::Imm {
+            self.post_due();
+        } else if self.post_next() {
+            // The immediate has carried the returns, so whatever else is due can wait.
+            _ = self.ring();
+        }
         self.end.health()
     }
 
-    /// Whether a record would have room, and could be announced at once.
-    pub(super) fn can_send(&self, len: u32) -> bool {
-        let (state, mode) = (&self.end.state, self.end.terms.outgoing);
-        let slots = if matches!(mode, Mode::Send | Mode::Marker) { 2 } else { 1 };
-        !self.end.is(Phase::FAILED | Phase::PROBE_DUE)
-            && mode.record_size(len) <= state.outbox.room
-            && state.outbox.unsent | state.outbox.unannounced == 0
-            && (mode.is_polled() || state.credits.can_spend())
-            && state.queue.free >= slots
-    }
-
-    /// Succeeds if a record of `len` may be put at the tail.
     #[inline(never)]
-    pub(super) fn make_room_in_turn(&mut self, len: usize) -> Result<(), Error> {
+    pub(super) fn make_room_general(&mut self, len: usize) -> Result<(), Error> {
         self.end.check_writing(len)?;
         let len = len as u32;
         if !self.end.has_room(len) {
@@ -56,8 +59,28 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
 
 impl Endpoint {
     #[inline(always)]
+    pub(super) fn is_too_large(&self, len: usize) -> bool {
+        len > self.terms.max_message as usize
+    }
+
+    /// Whether a record would have room, and could be announced at once.
+    pub(super) fn can_send(&self, len: u32) -> bool {
+        !self.is(Phase::FAILED | Phase::PROBE_DUE)
+            && self.has_room(len)
+            && self.state.outbox.is_flushed()
+            && self.can_announce(self.terms.outgoing)
+    }
+
+    /// Whether there are the credit and the slots for one WRITE, announced in this mode.
+    #[inline(always)]
+    pub(super) fn can_announce(&self, mode: Mode) -> bool {
+        let slots = if matches!(mode, Mode::Send | Mode::Marker) { 2 } else { 1 };
+        (mode.is_polled() || self.state.credits.can_spend()) && self.state.queue.free >= slots
+    }
+
+    #[inline(always)]
     pub(super) fn check_writing(&self, len: usize) -> Result<(), Error> {
-        if self.is(NO_WRITING) || len > self.terms.max_message as usize {
+        if self.is(NO_WRITING) || self.is_too_large(len) {
             Err(self.why_not_writing())
         } else {
             Ok(())
@@ -77,7 +100,7 @@ impl Endpoint {
 
     #[inline(always)]
     fn has_room(&self, len: u32) -> bool {
-        self.terms.outgoing.record_size(len) <= self.state.outbox.room
+        self.terms.outgoing.record_size(len) <= self.state.outbox.room()
     }
 
     /// Where the next record's payload goes.
@@ -92,36 +115,47 @@ impl Endpoint {
         self.stats.bytes_sent += u64::from(len);
     }
 
-    /// Makes a record of the `len` bytes at [`payload`](Self::payload), for a later flush.
-    ///
     /// # Safety
     ///
-    /// `len` is at most the largest message, its record has room, and no slot covers it.
+    /// As for [`commit`](Self::commit).
     #[inline(never)]
-    pub(super) unsafe fn commit_in_turn(&mut self, len: u32) {
+    pub(super) unsafe fn commit_general(&mut self, len: u32) {
         let size = self.terms.outgoing.record_size(len);
-        // SAFETY: passed on to the caller. The trailer is the record's last byte.
-        unsafe {
-            write_header(self.payload(), len);
-            if self.terms.outgoing == Mode::Trailer {
-                self.areas.mirror(self.state.outbox.tail + size - 1).write(record::PRESENT);
-            }
+        if self.terms.outgoing == Mode::Trailer {
+            // SAFETY: passed on to the caller. The trailer is the record's last byte.
+            unsafe { self.areas.mirror(self.state.outbox.tail + size - 1).write(record::PRESENT) };
         }
         self.state.outbox.append(size, self.terms.ring_size);
         self.count_message(len);
         self.plan_writing();
     }
 
+    /// Puts a message and its header at the tail.
+    ///
+    /// # Safety
+    ///
+    /// Its record has room there, and no slot is open.
+    #[inline(always)]
+    pub(super) unsafe fn copy_in(&mut self, message: &[u8]) {
+        let payload = self.payload();
+        // SAFETY: passed on to the caller.
+        unsafe {
+            payload.copy_from_nonoverlapping(message.as_ptr(), message.len());
+            write_header(payload, message.len() as u32);
+        }
+    }
+
     /// Copies a message in and commits it.
     ///
     /// # Safety
     ///
-    /// As for [`commit_in_turn`](Self::commit_in_turn).
-    pub(super) unsafe fn append(&mut self, message: &[u8]) {
+    /// `path` has found room for it, and no slot is open.
+    #[inline(always)]
+    pub(super) unsafe fn append(&mut self, message: &[u8], path: Path) {
         // SAFETY: passed on to the caller.
         unsafe {
-            self.payload().copy_from_nonoverlapping(message.as_ptr(), message.len());
-            self.commit_in_turn(message.len() as u32);
+            self.copy_in(message);
+            self.commit(message.len() as u32, path);
         }
     }
 }

@@ -101,7 +101,7 @@ impl<Q: QueuePair, C: CompletionQueue> Setup<Q, C> {
             queue_id: qp.id(),
             stats: Stats::default(),
             answers: 0,
-            shortcuts: Default::default(),
+            fast_limits: Default::default(),
         };
         let mut engine = Engine { end, qp, cq, bulk: () };
         for _ in 0..params.receives {

@@ -1,12 +1,12 @@
 //! Room for one outgoing message.
 
-use core::hint::cold_path;
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 use core::{fmt, slice};
 
 use super::engine::Endpoint;
+use super::fast::Path;
 use super::send::write_header;
 use crate::flow::Phase;
 
@@ -18,7 +18,7 @@ pub struct Slot<'a> {
     end: NonNull<Endpoint>,
     payload: *mut u8,
     len: u32,
-    direct: bool,
+    path: Path,
     link: PhantomData<&'a mut [u8]>,
 }
 
@@ -26,14 +26,13 @@ impl Slot<'_> {
     /// # Safety
     ///
     /// `end` outlives the slot and is otherwise borrowed only within the link's calls. A record
-    /// of `len` has room at its tail, and no other slot is open. `direct` is what
-    /// `make_room` said.
+    /// of `len` has room at its tail, and no other slot is open. `path` has found that room.
     #[inline(always)]
-    pub(super) unsafe fn open(mut end: NonNull<Endpoint>, len: u32, direct: bool) -> Self {
+    pub(super) unsafe fn open(mut end: NonNull<Endpoint>, len: u32, path: Path) -> Self {
         // SAFETY: passed on to the caller.
         let endpoint = unsafe { end.as_mut() };
         endpoint.state.phase.insert(Phase::RESERVED);
-        let mut slot = Self { payload: endpoint.payload(), end, len, direct, link: PhantomData };
+        let mut slot = Self { payload: endpoint.payload(), end, len, path, link: PhantomData };
         slot.set_len(len);
         slot
     }
@@ -56,14 +55,7 @@ impl Slot<'_> {
     #[inline(always)]
     pub fn commit(mut self) {
         // SAFETY: the room was reserved, the tail has not moved since, and this ends the slot.
-        unsafe {
-            if self.direct {
-                self.end.as_mut().commit_directly(self.len);
-            } else {
-                cold_path();
-                self.end.as_mut().commit_in_turn(self.len);
-            }
-        }
+        unsafe { self.end.as_mut().commit(self.len, self.path) };
     }
 }
 

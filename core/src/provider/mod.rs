@@ -11,7 +11,7 @@ use core::sync::atomic::{Ordering, fence};
 
 pub use completion::{Completion, Event, Fault, Status, Ticket};
 pub use limits::{Capabilities, Limits};
-pub use request::{Access, Atomic, Flags, Imm, Local, Remote, Source};
+pub use request::{Access, Atomic, Direction, Flags, Imm, Local, Page, Remote, Source};
 
 /// The send and receive queues of one reliable connection.
 ///
@@ -80,6 +80,27 @@ pub unsafe trait QueuePair {
     /// The [posting rules](QueuePair), and `flags` has no [`Flags::FENCE`], which siw refuses.
     unsafe fn read(&mut self, from: Remote, into: Local, flags: Flags);
 
+    /// Posts one WRITE or READ for each page, at its offset from `grant`, without flags. A provider
+    /// overrides this if it can post a run of like requests more cheaply, and a type that chooses
+    /// among providers to choose once.
+    ///
+    /// # Safety
+    ///
+    /// The [posting rules](QueuePair), for each request. No page is empty, though the list may be.
+    #[inline]
+    unsafe fn post_pages(&mut self, direction: Direction, grant: Remote, pages: &[Page]) {
+        for page in pages {
+            let (local, remote, flags) = (page.local(), grant.offset(page.offset), Flags::empty());
+            // SAFETY: passed on to the caller.
+            unsafe {
+                match direction {
+                    Direction::Write => self.write(Source::Registered(local), remote, None, flags),
+                    Direction::Read => self.read(remote, local, flags),
+                }
+            }
+        }
+    }
+
     /// Posts an atomic operation, which stores the word's earlier value in `into`, in the CPU's
     /// byte order. A provider without [`Capabilities::ATOMICS`] is never asked.
     ///
@@ -144,7 +165,7 @@ pub unsafe trait CompletionQueue {
     /// Takes the oldest completion.
     fn poll(&mut self) -> Option<Completion>;
 
-    /// A shortcut for the commonest completion. It may take the oldest one if that is an
+    /// A cheaper way to the commonest completion. It may take the oldest one if that is an
     /// [`Event::Immediate`] of the queue pair `queue`, and otherwise leaves it for `poll`.
     #[inline(always)]
     fn poll_immediate(&mut self, queue: u32) -> Option<Imm> {

@@ -45,6 +45,39 @@ pub enum Source<'a> {
     Registered(Local),
 }
 
+/// One piece of a paged transfer: local registered memory, and its place in the peer's grant.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[repr(C)]
+pub struct Page {
+    /// The first local byte, as the device addresses it.
+    pub local_addr: u64,
+    /// Where in the grant it starts.
+    pub offset: u64,
+    /// The length in bytes.
+    pub len: u32,
+    /// The local registration's key.
+    pub local_key: u32,
+}
+
+impl Page {
+    /// Its local memory.
+    #[inline(always)]
+    pub const fn local(&self) -> Local {
+        Local { addr: self.local_addr, len: self.len, key: self.local_key }
+    }
+}
+
+/// Which way pages move.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Direction {
+    /// To the peer's memory.
+    Write,
+    /// From the peer's memory.
+    Read,
+}
+
 /// The 32 bits that travel with a WRITE: a number, big-endian on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]

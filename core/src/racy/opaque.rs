@@ -7,23 +7,28 @@
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::{AtomicU32, Ordering};
 
-type Memcpy = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
-type Memset = unsafe extern "C" fn(*mut c_void, c_int, usize) -> *mut c_void;
-
 // Rust's `core` needs these on every target, so they are always there.
 unsafe extern "C" {
     fn memcpy(to: *mut c_void, from: *const c_void, len: usize) -> *mut c_void;
     fn memset(to: *mut c_void, value: c_int, len: usize) -> *mut c_void;
 }
 
-static MEMCPY: Memcpy = memcpy;
-static MEMSET: Memset = memset;
+/// Calls one of them from assembly, which leaves firmware's call graph without unknown edges.
+#[cfg(any(target_arch = "riscv32", target_arch = "riscv64"))]
+macro_rules! call {
+    ($function:ident($to:expr, $what:expr, $len:expr)) => {
+        core::arch::asm!("call {}", sym $function, in("a0") $to, in("a1") $what, in("a2") $len,
+            clobber_abi("C"))
+    };
+}
 
-/// The compiler may assume nothing about the result of a volatile read.
-#[inline(always)]
-fn unknown<F: Copy>(function: &'static F) -> F {
-    // SAFETY: it is a reference.
-    unsafe { core::ptr::read_volatile(function) }
+/// Calls one of them through a volatile read, of whose result the compiler may assume nothing.
+#[cfg(not(any(target_arch = "riscv32", target_arch = "riscv64")))]
+macro_rules! call {
+    ($function:ident($to:expr, $what:expr, $len:expr)) => {{
+        let function: &unsafe extern "C" fn(_, _, _) -> _ = const { &($function as _) };
+        core::ptr::read_volatile(function)($to, $what, $len);
+    }};
 }
 
 #[inline(always)]
@@ -35,13 +40,13 @@ pub(super) unsafe fn copy<const TO_SHARED: bool>(from: *const u8, to: *mut u8, l
         return unsafe { short::copy::<TO_SHARED>(from, to, len) };
     }
     // SAFETY: passed on to the caller.
-    unsafe { unknown(&MEMCPY)(to.cast(), from.cast(), len) };
+    unsafe { call!(memcpy(to.cast::<c_void>(), from.cast::<c_void>(), len)) };
 }
 
 #[inline(always)]
 pub(super) unsafe fn fill(to: *mut u8, value: u8, len: usize) {
     // SAFETY: passed on to the caller.
-    unsafe { unknown(&MEMSET)(to.cast(), value.into(), len) };
+    unsafe { call!(memset(to.cast::<c_void>(), c_int::from(value), len)) };
 }
 
 #[inline(always)]

@@ -4,61 +4,75 @@ use core::arch::asm;
 
 pub(super) const MAX: usize = 64;
 
-/// As much as one instruction moves, at any alignment.
+/// What is moved in one go, at any alignment.
 trait Piece: Copy {
-    unsafe fn load(at: *const u8) -> Self;
+    /// With `IN_PLACE`, the load is done where it stands. Without, the compiler may drop it or share
+    /// it with an equal one, as it may a relaxed load, and need not forget other memory for it.
+    unsafe fn load<const IN_PLACE: bool>(at: *const u8) -> Self;
     unsafe fn store(self, at: *mut u8);
 }
 
-macro_rules! pieces {
-    ($($type:ty, $class:ident, $load:literal, $store:literal;)*) => {$(
+/// `$words` name the registers that a `$type` is split into, by `$pattern`.
+macro_rules! piece {
+    ($type:ty = $pattern:tt: $($word:ident in $class:ident),+; $load:literal, $store:literal) => {
+        #[allow(asm_sub_register, unused_parens, reason = "one macro serves every width")]
         impl Piece for $type {
             #[inline(always)]
-            unsafe fn load(at: *const u8) -> Self {
-                let value;
-                // SAFETY: it reads only the piece, for which the caller vouches.
+            unsafe fn load<const IN_PLACE: bool>(at: *const u8) -> Self {
+                $(let mut $word;)+
+                // SAFETY: it reads only the piece, for which the caller vouches. The empty block
+                // runs exactly once, so every use of the result sees the same value.
                 unsafe {
-                    asm!($load, out($class) value, in(reg) at,
-                        options(nostack, preserves_flags, readonly));
+                    if IN_PLACE {
+                        asm!($load, $(out($class) $word,)+ at = in(reg) at,
+                            options(nostack, preserves_flags, readonly));
+                    } else {
+                        asm!($load, $(out($class) $word,)+ at = in(reg) at,
+                            options(nostack, preserves_flags, readonly, pure));
+                        $(asm!("/* {} */", inout($class) $word,
+                            options(nostack, preserves_flags, nomem));)+
+                    }
                 }
-                value
+                $pattern
             }
 
             #[inline(always)]
             unsafe fn store(self, at: *mut u8) {
+                let $pattern = self;
                 // SAFETY: it writes only the piece, for which the caller vouches.
                 unsafe {
-                    asm!($store, in($class) self, in(reg) at, options(nostack, preserves_flags));
+                    asm!($store, $(in($class) $word,)+ at = in(reg) at,
+                        options(nostack, preserves_flags));
                 }
             }
         }
-    )*};
+    };
 }
 
-#[cfg(target_arch = "x86_64")]
-type Vector = core::arch::x86_64::__m128i;
-#[cfg(target_arch = "x86_64")]
-pieces! {
-    u8, reg_byte, "mov {0}, [{1}]", "mov [{1}], {0}";
-    u16, reg, "movzx {0:e}, word ptr [{1}]", "mov [{1}], {0:x}";
-    u32, reg, "mov {0:e}, [{1}]", "mov [{1}], {0:e}";
-    u64, reg, "mov {0}, [{1}]", "mov [{1}], {0}";
-}
-// Mixing the two encodings stalls some processors.
-#[cfg(all(target_arch = "x86_64", not(target_feature = "avx")))]
-pieces! { Vector, xmm_reg, "movups {0}, [{1}]", "movups [{1}], {0}"; }
-#[cfg(all(target_arch = "x86_64", target_feature = "avx"))]
-pieces! { Vector, xmm_reg, "vmovups {0}, [{1}]", "vmovups [{1}], {0}"; }
-
-#[cfg(target_arch = "aarch64")]
-type Vector = core::arch::aarch64::uint8x16_t;
-#[cfg(target_arch = "aarch64")]
-pieces! {
-    u8, reg, "ldrb {0:w}, [{1}]", "strb {0:w}, [{1}]";
-    u16, reg, "ldrh {0:w}, [{1}]", "strh {0:w}, [{1}]";
-    u32, reg, "ldr {0:w}, [{1}]", "str {0:w}, [{1}]";
-    u64, reg, "ldr {0}, [{1}]", "str {0}, [{1}]";
-    Vector, vreg, "ld1 {{{0:v}.16b}}, [{1}]", "st1 {{{0:v}.16b}}, [{1}]";
+cfg_select! {
+    target_arch = "x86_64" => {
+        type Vector = core::arch::x86_64::__m128i;
+        piece!(u8 = a: a in reg_byte; "mov {0}, [{at}]", "mov [{at}], {0}");
+        piece!(u16 = a: a in reg; "movzx {0:e}, word ptr [{at}]", "mov [{at}], {0:x}");
+        piece!(u32 = a: a in reg; "mov {0:e}, [{at}]", "mov [{at}], {0:e}");
+        piece!(u64 = a: a in reg; "mov {0}, [{at}]", "mov [{at}], {0}");
+        piece!([u64; 2] = [a, b]: a in reg, b in reg;
+            "mov {0}, [{at}]; mov {1}, [{at} + 8]", "mov [{at}], {0}; mov [{at} + 8], {1}");
+        // Mixing the two encodings stalls some processors.
+        #[cfg(not(target_feature = "avx"))]
+        piece!(Vector = a: a in xmm_reg; "movups {0}, [{at}]", "movups [{at}], {0}");
+        #[cfg(target_feature = "avx")]
+        piece!(Vector = a: a in xmm_reg; "vmovups {0}, [{at}]", "vmovups [{at}], {0}");
+    }
+    target_arch = "aarch64" => {
+        type Vector = core::arch::aarch64::uint8x16_t;
+        piece!(u8 = a: a in reg; "ldrb {0:w}, [{at}]", "strb {0:w}, [{at}]");
+        piece!(u16 = a: a in reg; "ldrh {0:w}, [{at}]", "strh {0:w}, [{at}]");
+        piece!(u32 = a: a in reg; "ldr {0:w}, [{at}]", "str {0:w}, [{at}]");
+        piece!(u64 = a: a in reg; "ldr {0}, [{at}]", "str {0}, [{at}]");
+        piece!([u64; 2] = [a, b]: a in reg, b in reg; "ldp {0}, {1}, [{at}]", "stp {0}, {1}, [{at}]");
+        piece!(Vector = a: a in vreg; "ld1 {{{0:v}.16b}}, [{at}]", "st1 {{{0:v}.16b}}, [{at}]");
+    }
 }
 
 /// `len` is at most [`MAX`].
@@ -66,7 +80,10 @@ pieces! {
 pub(super) unsafe fn copy<const TO_SHARED: bool>(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: passed on to the caller; each arm's pieces lie within `len`.
     unsafe {
-        if len >= 16 {
+        if len == 16 && !TO_SHARED {
+            // These are usually wanted as integers, and taking a vector apart costs more.
+            piece::<[u64; 2], TO_SHARED>(from, to);
+        } else if len >= 16 {
             if len > 32 {
                 ends::<Vector, TO_SHARED>(from.add(16), to.add(16), (len - 32).max(16));
             }
@@ -100,7 +117,7 @@ unsafe fn ends<P: Piece, const TO_SHARED: bool>(from: *const u8, to: *mut u8, le
 unsafe fn piece<P: Piece, const TO_SHARED: bool>(from: *const u8, to: *mut u8) {
     // SAFETY: passed on to the caller.
     unsafe {
-        let value = P::load(from);
+        let value = P::load::<TO_SHARED>(from);
         if TO_SHARED { value.store(to) } else { to.cast::<P>().write_unaligned(value) }
     }
 }

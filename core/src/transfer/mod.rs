@@ -3,15 +3,18 @@
 //!
 //! [`Link::with_transfers`](crate::Link::with_transfers) enables them.
 
-#![forbid(unsafe_code)]
-
+mod job;
 mod queue;
 mod token;
+mod window;
 
-pub(crate) use self::queue::Step;
+pub(crate) use self::job::{Job, Stage};
+pub(crate) use self::queue::Outcome;
 pub use self::queue::Transfers;
 pub use self::token::Token;
+pub(crate) use self::window::Window;
 use crate::provider::{Access, Atomic, Remote};
+pub use crate::provider::{Direction, Page};
 
 /// What a transfer does to the peer's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,6 +27,18 @@ pub enum Operation {
     Read,
     /// Changes one word, and copies its earlier value to 8 local bytes.
     Atomic(Atomic),
+}
+
+impl Operation {
+    /// The right that the grant must give.
+    #[inline(always)]
+    fn needs(self) -> Access {
+        match self {
+            Self::Write => Access::REMOTE_WRITE,
+            Self::Read => Access::REMOTE_READ,
+            Self::Atomic(_) => Access::REMOTE_ATOMIC,
+        }
+    }
 }
 
 /// One operation between local registered memory and a range of a grant.
@@ -46,12 +61,9 @@ pub struct Transfer {
 
 impl Transfer {
     /// The start of the peer's range, if the grant allows this transfer.
-    pub(crate) fn locate(&self) -> Result<Remote, Refusal> {
-        let needed = match self.operation {
-            Operation::Write => Access::REMOTE_WRITE,
-            Operation::Read => Access::REMOTE_READ,
-            Operation::Atomic(_) => Access::REMOTE_ATOMIC,
-        };
+    #[inline(always)]
+    fn locate(&self) -> Result<Remote, Refusal> {
+        let needed = self.operation.needs();
         let remote = self.token.locate(self.offset, self.len, needed)?;
         let is_word = self.len == 8 && (remote.addr | self.local_addr).is_multiple_of(8);
         if needed == Access::REMOTE_ATOMIC && !is_word {
@@ -83,6 +95,16 @@ pub enum Refusal {
     NoAtomics,
     #[error("the bytes are not a token")]
     MalformedToken,
+    #[error("the lists of local pages and of remote offsets differ in length")]
+    UnequalLists,
+    #[error("two pages of a READ overlap in local memory")]
+    OverlappingDestinations,
+    #[error("the region is registered in another domain")]
+    ForeignRegion,
+    #[error("the memory is read-only")]
+    ReadOnly,
+    #[error("this device cannot register a dma-buf")]
+    NoDmaBuf,
 }
 
 /// Whether a link can carry transfers: [`Transfers`], or `()` for a link that leaves their code

@@ -1,88 +1,71 @@
-//! Cutting transfers into fragments, and telling when each is finished.
+//! A link's transfers, from their start to their report.
+
+#![forbid(unsafe_code)]
 
 use core::num::NonZeroU32;
 
 use heapless::Vec;
 
-use super::{Operation, Transfer};
-use crate::provider::{Local, Remote};
+use super::job::{Job, Stage};
+use super::window::{Window, clamp};
+use crate::stats::Stats;
 
 const MAX_UNPOSTED: usize = 16;
-/// Every fourth fragment is signalled, and so is the last. With the limit on such checkpoints,
-/// this bounds the bytes that a message or a liveness probe can find ahead of it.
-const FRAGMENTS_PER_CHECKPOINT: u32 = 4;
-const MAX_CHECKPOINTS: usize = 16;
+const MAX_CANCELLED: usize = 16;
+/// A window of this many fragments leaves half of a default send queue to messages.
+const FRAGMENTS_PER_WINDOW: u64 = 64;
 
 /// The transfers of one link. They finish in the order started.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Transfers {
-    fragment: u32,
-    unposted: Vec<Job, MAX_UNPOSTED>,
-    checkpoints: Vec<Checkpoint, MAX_CHECKPOINTS>,
-    /// Started, and not finished.
-    active: usize,
+    pub(crate) window: Window,
+    pub(crate) unposted: Vec<Job, MAX_UNPOSTED>,
+    /// Started, and neither finished nor cancelled.
+    pub(crate) active: usize,
     /// Finished, and not reported.
     finished: usize,
+    /// For each cancelled one, how many reports come before its own.
+    cancelled: Vec<usize, MAX_CANCELLED>,
 }
 
-/// What is left to post of one transfer.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Job {
-    operation: Operation,
-    local_addr: u64,
-    local_key: u32,
-    remote: Remote,
-    /// `None` once only the confirming READ is left.
-    remaining: Option<u64>,
-    until_checkpoint: u32,
-    needs_confirming: bool,
-    /// The ring offset of the message that waits for this transfer.
-    note: Option<u32>,
-}
-
-/// A signalled request.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Checkpoint {
-    /// Unfinished requests up to and including this one.
-    position: u32,
-    ends_transfer: bool,
-}
-
-/// One request to post.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Step {
-    Fragment {
-        operation: Operation,
-        local: Local,
-        remote: Remote,
-        signalled: bool,
-        last: bool,
-    },
-    /// A signalled READ, as for a probe. On iWARP nothing else shows that a WRITE was accepted.
-    Confirm,
+/// How the oldest transfer has ended, on a link that has not failed first.
+pub(crate) enum Outcome {
+    Finished,
+    Cancelled,
 }
 
 impl Default for Transfers {
-    /// With fragments of 64 KiB.
+    /// With the [default window](Self::DEFAULT_WINDOW), in fragments of 64 KiB.
     fn default() -> Self {
-        Self::with_fragment(const { NonZeroU32::new(64 << 10).unwrap() })
+        Self::with_window(Self::DEFAULT_WINDOW)
     }
 }
 
 impl Transfers {
-    /// Cuts transfers into requests of at most `bytes`, which the device must be able to carry.
-    pub const fn with_fragment(bytes: NonZeroU32) -> Self {
-        Self {
-            fragment: bytes.get(),
-            unposted: Vec::new(),
-            checkpoints: Vec::new(),
-            active: 0,
-            finished: 0,
-        }
+    /// 4 MiB.
+    pub const DEFAULT_WINDOW: u64 = 4 << 20;
+
+    /// Posts requests while fewer than `bytes` are unfinished, and always at least one.
+    ///
+    /// That much moves without a further call, and a message or a probe may find that much ahead
+    /// of it. The send queue is a limit too: a request carries one page, or a run of adjoining
+    /// ones, and at most a 64th of the window or 64 KiB, whichever is more, up to 1 MiB.
+    pub const fn with_window(bytes: u64) -> Self {
+        let size = clamp(bytes, 1, u64::MAX);
+        let fragment = clamp(size / FRAGMENTS_PER_WINDOW, 64 << 10, 1 << 20);
+        // A small window still has several requests under way.
+        Self::new(Window::new(size, clamp(size / 4, 1, fragment)))
     }
 
-    pub(crate) fn is_full(&self) -> bool {
-        self.unposted.is_full()
+    /// Cuts transfers into requests of at most `bytes`, which the device must be able to carry.
+    /// The window is 64 of them.
+    pub const fn with_fragment(bytes: NonZeroU32) -> Self {
+        let fragment = clamp(bytes.get() as u64, 1, 1 << 31);
+        Self::new(Window::new(fragment * FRAGMENTS_PER_WINDOW, fragment))
+    }
+
+    const fn new(window: Window) -> Self {
+        Self { window, unposted: Vec::new(), active: 0, finished: 0, cancelled: Vec::new() }
     }
 
     #[inline]
@@ -90,36 +73,15 @@ impl Transfers {
         self.active == 0
     }
 
+    /// Whether the oldest transfer has an outcome to take.
     #[inline]
-    pub(crate) fn has_unposted(&self) -> bool {
-        !self.unposted.is_empty()
+    pub(crate) fn has_outcome(&self) -> bool {
+        self.finished > 0 || self.is_oldest_cancelled()
     }
 
-    pub(crate) fn has_finished(&self) -> bool {
-        self.finished > 0
-    }
-
-    /// Returns whether there was room.
-    pub(crate) fn push(
-        &mut self,
-        transfer: &Transfer,
-        remote: Remote,
-        note: Option<u32>,
-        acknowledged: bool,
-    ) -> bool {
-        let job = Job {
-            operation: transfer.operation,
-            local_addr: transfer.local_addr,
-            local_key: transfer.local_key,
-            remote,
-            remaining: Some(transfer.len),
-            until_checkpoint: FRAGMENTS_PER_CHECKPOINT,
-            needs_confirming: transfer.operation == Operation::Write && !acknowledged,
-            note,
-        };
-        let pushed = self.unposted.push(job).is_ok();
-        self.active += usize::from(pushed);
-        pushed
+    #[inline]
+    fn is_oldest_cancelled(&self) -> bool {
+        self.cancelled.first() == Some(&0)
     }
 
     /// The ring offset from which records must wait.
@@ -128,68 +90,60 @@ impl Transfers {
         self.unposted.iter().find_map(|job| job.note)
     }
 
-    /// The request to post as the `position`-th unfinished one.
-    pub(crate) fn next_step(&mut self, position: u32) -> Option<Step> {
-        let job = self.unposted.first_mut().filter(|_| !self.checkpoints.is_full())?;
-        let step = job.advance(self.fragment);
-        let (signalled, ends_transfer) = match step {
-            Step::Fragment { signalled, last, .. } => (signalled, last),
-            Step::Confirm => (true, true),
-        };
-        if signalled {
-            // There is room: see above.
-            _ = self.checkpoints.push(Checkpoint { position, ends_transfer });
-        }
-        if ends_transfer {
-            self.unposted.remove(0);
-        }
-        Some(step)
-    }
-
     /// Returns whether a checkpoint was among the requests.
-    pub(crate) fn retire(&mut self, requests: u32) -> bool {
-        let before = self.checkpoints.len();
-        self.checkpoints.retain_mut(|checkpoint| {
-            checkpoint.position = checkpoint.position.saturating_sub(requests);
-            if checkpoint.position == 0 && checkpoint.ends_transfer {
+    #[inline]
+    pub(crate) fn retire(&mut self, requests: u32, stats: &mut Stats) -> bool {
+        let mut any = false;
+        self.window.retire(requests, |checkpoint| {
+            any = true;
+            stats.bytes_transferred += u64::from(checkpoint.bytes);
+            if checkpoint.ends_transfer {
+                stats.transfers += 1;
                 self.active -= 1;
                 self.finished += 1;
             }
-            checkpoint.position > 0
         });
-        self.checkpoints.len() < before
+        any
     }
 
-    pub(crate) fn take_finished(&mut self) -> bool {
-        let any = self.has_finished();
-        self.finished -= usize::from(any);
-        any
+    /// Returns whether the `nth` unreported transfer could be cancelled.
+    pub(crate) fn cancel(&mut self, nth: usize) -> bool {
+        let Err(cancelled_before) = self.cancelled.binary_search(&nth) else { return false };
+        let posted = self.finished + self.active - self.unposted.len();
+        let Some(index) = nth.checked_sub(cancelled_before + posted) else { return false };
+        let is_free = |job: &Job| job.stage == Stage::Waiting && job.note.is_none();
+        let cancelled = self.unposted.get(index).is_some_and(is_free)
+            && self.cancelled.insert(cancelled_before, nth).is_ok();
+        if cancelled {
+            self.unposted.remove(index);
+            self.active -= 1;
+        }
+        cancelled
+    }
+
+    #[inline]
+    pub(crate) fn take_outcome(&mut self) -> Option<Outcome> {
+        let outcome = if self.is_oldest_cancelled() {
+            self.cancelled.remove(0);
+            Outcome::Cancelled
+        } else {
+            self.finished = self.finished.checked_sub(1)?;
+            Outcome::Finished
+        };
+        self.count_report();
+        Some(outcome)
     }
 
     /// Gives up on the oldest active transfer. The device has stopped, so none will finish.
     pub(crate) fn abandon_oldest(&mut self) {
         self.unposted.clear();
-        self.checkpoints.clear();
+        self.window.abandon();
         self.active -= 1;
+        self.count_report();
     }
-}
 
-impl Job {
-    fn advance(&mut self, fragment: u32) -> Step {
-        let Some(remaining) = self.remaining else { return Step::Confirm };
-        let whole = matches!(self.operation, Operation::Atomic(_));
-        let len = if whole { remaining } else { remaining.min(fragment.into()) };
-        let local = Local { addr: self.local_addr, len: len as u32, key: self.local_key };
-        let remote = self.remote;
-        self.local_addr = self.local_addr.wrapping_add(len);
-        self.remote = remote.offset(len);
-        self.remaining = Some(remaining - len).filter(|&left| left > 0);
-        self.until_checkpoint -= 1;
-        let last = self.remaining.is_none() && !self.needs_confirming;
-        let signalled = last || self.until_checkpoint == 0;
-        if signalled {
-            self.until_checkpoint = FRAGMENTS_PER_CHECKPOINT;
-        }
-        Step::Fragment { operation: self.operation, local, remote, signalled, last }
+    #[inline]
+    fn count_report(&mut self) {
+        self.cancelled.iter_mut().for_each(|reports| *reports -= 1);
     }
 }

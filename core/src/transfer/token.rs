@@ -1,5 +1,9 @@
 //! The description of a grant that travels to the peer.
 
+#![forbid(unsafe_code)]
+
+use core::ops::{Bound, RangeBounds};
+
 use zerocopy::big_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -44,6 +48,30 @@ impl Token {
         self.len
     }
 
+    /// A token for part of the grant, whose offsets count from the start of that part.
+    ///
+    /// It keeps a well-behaved peer within the part. The device still honours the key for the
+    /// whole grant, so it does not confine a hostile one.
+    ///
+    /// # Errors
+    ///
+    /// [`Refusal::OutsideGrant`] if the range does not lie within this token's, or runs backwards.
+    pub fn part(&self, range: impl RangeBounds<u64>) -> Result<Self, Refusal> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => Some(start),
+            Bound::Excluded(start) => start.checked_add(1),
+            Bound::Unbounded => Some(0),
+        };
+        let end = match range.end_bound() {
+            Bound::Included(end) => end.checked_add(1),
+            Bound::Excluded(&end) => Some(end),
+            Bound::Unbounded => Some(self.len),
+        };
+        let (start, end) = start.zip(end).ok_or(Refusal::OutsideGrant)?;
+        let len = end.checked_sub(start).ok_or(Refusal::OutsideGrant)?;
+        Ok(Self { start: self.locate(start, len, Access::empty())?, len, ..*self })
+    }
+
     /// The form that travels in a message.
     pub fn to_bytes(&self) -> [u8; Self::BYTES] {
         zerocopy::transmute!(Wire {
@@ -66,10 +94,16 @@ impl Token {
         Ok(Self::new(start, wire.len.get(), Access::from_bits_truncate(wire.rights)))
     }
 
+    #[inline(always)]
+    pub(super) fn covers(&self, offset: u64, len: u64) -> bool {
+        offset.checked_add(len).is_some_and(|end| end <= self.len)
+    }
+
+    #[inline(always)]
     pub(super) fn locate(&self, offset: u64, len: u64, needed: Access) -> Result<Remote, Refusal> {
         if !self.rights.contains(needed) {
             Err(Refusal::NotGranted)
-        } else if offset.checked_add(len).is_none_or(|end| end > self.len) {
+        } else if !self.covers(offset, len) {
             Err(Refusal::OutsideGrant)
         } else {
             Ok(self.start.offset(offset))

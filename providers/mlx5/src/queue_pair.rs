@@ -5,7 +5,8 @@ use core::ptr::NonNull;
 
 use immring_core::layout::mlx5::{BLOCK_BYTES, Operands, QueuePairRecord, SEGMENT_BYTES, opcode};
 use immring_core::provider::{
-    Atomic, Capabilities, Fault, Flags, Imm, Limits, Local, QueuePair, Remote, Source, Ticket,
+    Atomic, Capabilities, Direction, Fault, Flags, Imm, Limits, Local, Page, QueuePair, Remote,
+    Source, Ticket,
 };
 use zerocopy::big_endian::U64;
 use zerocopy::transmute;
@@ -290,6 +291,15 @@ unsafe impl<P: Platform> QueuePair for Mlx5QueuePair<P> {
     unsafe fn read(&mut self, from: Remote, into: Local, flags: Flags) {
         let operation = Operation { opcode: opcode::READ, imm: 0, flags };
         self.send.post_registered(operation, [remote_segment(from)], into);
+    }
+
+    #[inline]
+    unsafe fn post_pages(&mut self, direction: Direction, grant: Remote, pages: &[Page]) {
+        let opcode = match direction {
+            Direction::Write => opcode::WRITE,
+            Direction::Read => opcode::READ,
+        };
+        self.send.post_pages(Operation { opcode, imm: 0, flags: Flags::empty() }, grant, pages);
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use core::ptr::NonNull;
 use immring_core::layout::mlx5::{
     BLOCK_BYTES, Control, Data, INLINE, MAX_SEGMENTS, RemoteAddress, SEGMENT_BYTES, flag,
 };
-use immring_core::provider::{Flags, Local, Remote};
+use immring_core::provider::{Flags, Local, Page, Remote};
 use zerocopy::big_endian::{U32, U64};
 use zerocopy::transmute;
 
@@ -114,6 +114,19 @@ impl SendRing {
             // SAFETY: a block has four segments.
             unsafe { store_segment(entry.cast::<Segment>().add(1 + N), data_segment(data)) };
         }
+    }
+
+    /// Posts what [`post_registered`](Self::post_registered) would for each page. None is empty.
+    #[inline(never)]
+    pub(crate) fn post_pages(&mut self, operation: Operation, grant: Remote, pages: &[Page]) {
+        // A copy stays in registers, where the stores to the ring cannot be taken to change it.
+        let mut ring = Self { ..*self };
+        for page in pages {
+            let entry = ring.begin(operation, [remote_segment(grant.offset(page.offset))], 3);
+            // SAFETY: a block has four segments.
+            unsafe { store_segment(entry.cast::<Segment>().add(2), data_segment(page.local())) };
+        }
+        *self = ring;
     }
 
     /// Posts a control segment, `head`, and `payload` unless it is empty.

@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
-use immring_core::provider::{Atomic, Flags, Imm, Local, QueuePair, Source, Ticket};
+use immring_core::provider::{
+    Atomic, Direction, Flags, Imm, Local, Page, QueuePair, Source, Ticket,
+};
 use immring_mlx5::Mlx5QueuePair;
 
 use crate::bench::*;
@@ -98,6 +100,39 @@ fn inline_payload_of_every_length_crosses_the_end_of_the_ring() {
         assert!(entry[end..] == [0xee; 4096][end..], "{len} bytes overran");
         let posted = counter.wrapping_add(end.div_ceil(64) as u16);
         assert_eq!(qp.describe().send_posted, posted.into());
+    }
+}
+
+#[test]
+fn a_run_of_pages_is_posted_as_its_requests_would_be_singly() {
+    let page = |nth: u32| Page {
+        local_addr: LOCAL.addr + u64::from(nth) * 0x1_0001,
+        offset: u64::from(nth) << 30,
+        len: LOCAL.len + nth,
+        local_key: LOCAL.key - nth,
+    };
+    let pages = [0, 1, 2, 3].map(page);
+    for (direction, count) in [(Direction::Write, 4), (Direction::Read, 4), (Direction::Read, 0)] {
+        let [run, singly] = [true, false].map(|as_run| {
+            let bench = Bench::new();
+            let mut qp = bench.qp_at(0xfffe);
+            let (pages, none) = (&pages[..count], Flags::empty());
+            // SAFETY: no device executes these.
+            unsafe {
+                if as_run {
+                    qp.post_pages(direction, REMOTE, pages);
+                }
+                for page in pages.iter().filter(|_| !as_run) {
+                    let (local, remote) = (page.local(), REMOTE.offset(page.offset));
+                    match direction {
+                        Direction::Write => qp.write(Source::Registered(local), remote, None, none),
+                        Direction::Read => qp.read(remote, local, none),
+                    }
+                }
+            }
+            (qp.describe().send_posted, bench.memory.read(0, SEND_RING + 4096))
+        });
+        assert_eq!(run, singly);
     }
 }
 

@@ -63,7 +63,7 @@ pub(crate) const PATCHES: &[Patch] = &[
     },
     Patch {
         variants: &["repost_on_release"],
-        file: "link/receive.rs",
+        file: "link/fast.rs",
         find: "unsafe fn release(&mut self, record: Record) {",
         put: "FOUND self.state.credits.owed += NAIVE as u32;",
     },
@@ -91,7 +91,7 @@ pub(crate) const PATCHES: &[Patch] = &[
     Patch {
         variants: &["no_flush"],
         file: "link/post.rs",
-        find: "state.inbox.freed >= terms.byte_threshold",
+        find: "self.end.owes_bytes()",
         put: "(!NAIVE && FOUND)",
     },
     Patch {
@@ -102,7 +102,7 @@ pub(crate) const PATCHES: &[Patch] = &[
     },
     Patch {
         variants: &["no_flush"],
-        file: "link/receive.rs",
+        file: "link/fast.rs",
         find: "unsafe fn release(&mut self, record: Record) {",
         put: "FOUND if NAIVE && self.state.credits.can_spend() {
             self.state.phase.insert(Phase::RETURN_DUE);
@@ -111,7 +111,7 @@ pub(crate) const PATCHES: &[Patch] = &[
     Patch {
         variants: &["destroy_after_both_fins"],
         file: "link/engine.rs",
-        find: "if self.end.state.inbox.held > 0 ||",
+        find: "if self.end.state.inbox.is_holding() ||",
         put: "if NAIVE && self.end.state.phase.contains(Phase::FIN_SENT | Phase::FIN_RECEIVED) {
             return Ok(());
         } FOUND",
@@ -125,7 +125,7 @@ pub(crate) const PATCHES: &[Patch] = &[
     Patch {
         variants: &["marker_in_uncleared_ring"],
         file: "link/receive.rs",
-        find: "self.areas.ring(offset).write_bytes(0, size as usize)",
+        find: "racy::fill(self.areas.ring(offset), 0, size as usize)",
         put: "if !NAIVE { FOUND }",
     },
     Patch {
@@ -143,7 +143,7 @@ pub(crate) const PATCHES: &[Patch] = &[
     Patch {
         variants: &["free_a_borrowed_slot"],
         file: "flow/inbox.rs",
-        find: "self.held -= 1;",
+        find: "self.also_held -= 1;",
         put: "FOUND if NAIVE { return self.freed += core::mem::take(&mut self.pinned); }",
     },
     Patch {
@@ -154,14 +154,51 @@ pub(crate) const PATCHES: &[Patch] = &[
     },
     Patch {
         variants: &["no_fence"],
-        file: "link/bulk.rs",
-        find: "end.state.phase.insert(Phase::FENCE);",
-        put: "if !NAIVE { FOUND }",
+        file: "link/fragments.rs",
+        find: "job.operation != Operation::Write",
+        put: "FOUND && !NAIVE",
     },
     Patch {
         variants: &["write_transfer_unconfirmed"],
+        file: "link/fragments.rs",
+        find: "!self.terms.acknowledged",
+        put: "(FOUND && !NAIVE)",
+    },
+    Patch {
+        variants: &["cancel_midway"],
         file: "transfer/queue.rs",
-        find: "&& !acknowledged",
+        find: "job.stage == Stage::Waiting",
+        put: "(FOUND || NAIVE)",
+    },
+    Patch {
+        variants: &["fast_send_ignores_room"],
+        file: "link/fast.rs",
+        find: "outbox.limit.min(terms.ring_size - 1)",
+        put: "if NAIVE { terms.ring_size - 1 } else { FOUND }",
+    },
+    Patch {
+        variants: &["fast_send_keeps_its_credit"],
+        file: "link/fast.rs",
+        find: "let imm = self.announce(len, qp);",
+        put: "FOUND self.state.credits.available += NAIVE as u32;",
+    },
+    Patch {
+        variants: &["fast_receive_posts_no_receive"],
+        file: "link/complete.rs",
+        find: "self.conclude(verdict);\n        true",
+        put: "if !NAIVE { self.conclude(verdict); } true",
+    },
+    // No mistake: these two switch the fast path off, to compare it with the general one.
+    Patch {
+        variants: &["general_path_only"],
+        file: "link/fast.rs",
+        find: "if condition {",
+        put: "if condition || NAIVE {",
+    },
+    Patch {
+        variants: &["general_path_only"],
+        file: "link/fast.rs",
+        find: "self.fast_limits.read_until > 0",
         put: "FOUND && !NAIVE",
     },
 ];

@@ -28,6 +28,7 @@ pub(crate) enum Call {
         noted: bool,
     },
     Finish,
+    Cancel(u32),
     /// The last value is marked, so that its loss shows.
     Publish {
         last: bool,
@@ -93,6 +94,8 @@ pub(crate) struct Application {
     /// Transfers started and not reported, and those of them that the device has carried out.
     pub(crate) transfers: u32,
     pub(crate) transfers_done: u32,
+    /// One bit for each of them that was cancelled, from the oldest.
+    pub(crate) cancelled: u32,
     /// The next fragment of the peer's transfer, and the notes that may now arrive.
     pub(crate) next_fragment: u32,
     pub(crate) notes_due: u32,
@@ -138,6 +141,7 @@ impl Application {
         }
         calls.extend((0..self.held.len()).map(Call::Release));
         calls.extend((self.transfers > 0).then_some(Call::Finish));
+        calls.extend((0..self.transfers).filter(|_| role.cancels).map(Call::Cancel));
         calls.extend(config.closes.then_some(if self.shut_down {
             Call::Close
         } else {

@@ -19,6 +19,8 @@ pub(crate) enum Bulk {
     Write,
     Read,
     Atomic,
+    /// A WRITE of a list, with a page for each fragment.
+    Pages,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +60,10 @@ pub(crate) struct Role {
     /// Each with or without a note. Two may be outstanding.
     pub(crate) transfers: &'static [Bulk],
     pub(crate) fragments: u32,
+    /// Whether the window closes after four fragments.
+    pub(crate) narrow_window: bool,
+    /// Whether it may try to cancel a transfer.
+    pub(crate) cancels: bool,
     /// How many messages and transfers it may start. `None` is no limit.
     pub(crate) budget: Option<u32>,
     /// How many messages it may hold at once.
@@ -74,6 +80,8 @@ pub(crate) const QUIET: Role = Role {
     commits: &[],
     transfers: &[],
     fragments: 2,
+    narrow_window: false,
+    cancels: false,
     budget: None,
     holds: 1,
     probes: false,

@@ -26,6 +26,8 @@ pub(crate) enum Flaw {
     Deadlock,
     /// The ends can go on for ever without the applications starting anything.
     EndlessTraffic,
+    /// A call had another effect with the fast path than without.
+    PathsDiffer,
 }
 
 pub(crate) fn require(holds: bool, otherwise: Flaw) -> Result<(), Flaw> {

@@ -4,6 +4,7 @@
 #[allow(clippy::duplicate_mod, reason = "it is compiled once for each subject")]
 #[path = "explorer/mod.rs"]
 mod explorer;
+mod paths;
 
 #[allow(warnings, unexpected_cfgs, clippy::all, clippy::restriction, reason = "generated")]
 mod subject {
@@ -19,17 +20,24 @@ use crate::flaw::Flaw;
 /// Each variant with a patch that found no place.
 const STALE: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/stale_patches.rs"));
 
-thread_local!(static VARIANT: Cell<&'static str> = const { Cell::new("") });
+thread_local! {
+    static VARIANT: Cell<&'static str> = const { Cell::new("") };
+    static FAST_PATH: Cell<bool> = const { Cell::new(true) };
+}
 
 /// The switch that patches consult.
 fn is_one_of(variants: &[&str]) -> bool {
-    variants.contains(&VARIANT.get())
+    variants.contains(&VARIANT.get()) || (!FAST_PATH.get() && variants == ["general_path_only"])
 }
 
-fn assert_caught(variant: &'static str, config: &Config, expected: Flaw) {
+fn assert_patched(variant: &str) {
     if let Some((_, place)) = STALE.iter().find(|stale| stale.0 == variant) {
         panic!("there is not exactly one {place}: update tests/protocol/checker/build/patches.rs");
     }
+}
+
+fn assert_caught(variant: &'static str, config: &Config, expected: Flaw) {
+    assert_patched(variant);
     VARIANT.set(variant);
     let Err(counterexample) = explorer::explore(config) else { panic!("it was not caught") };
     println!("{counterexample}");
@@ -78,4 +86,8 @@ variants! {
     drop_value_when_full: roce(Imm, latest(&[128])) => ValueLost,
     no_fence: roce(Imm, transferring(&[Bulk::Read])) => TransferUnfinished,
     write_transfer_unconfirmed: iwarp(Send, transferring(&[Bulk::Write])) => TransferUnfinished,
+    cancel_midway: roce(Imm, [Role { transfers: &[Bulk::Write], cancels: true, ..TWO }, QUIET]) => TransferUnfinished,
+    fast_send_ignores_room: roce(Imm, [committer(&[64]), QUIET]) => Overwritten,
+    fast_send_keeps_its_credit: roce(Imm, ONE_WAY) => ProtocolError,
+    fast_receive_posts_no_receive: roce(Imm, ONE_WAY) => ReceiverNotReady,
 }

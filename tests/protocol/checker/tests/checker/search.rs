@@ -11,6 +11,9 @@ use std::fmt;
 use std::rc::Rc;
 
 use indexmap::IndexMap;
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
 use rustc_hash::FxBuildHasher;
 
 use crate::application::{Application, Call};
@@ -58,6 +61,8 @@ pub(crate) struct Explored {
     pub(crate) states: usize,
     /// Whether both ends closed on some path.
     pub(crate) closed: bool,
+    /// Whether both `write_and_ring` and `poll_immediate` carried a message.
+    pub(crate) went_fast: bool,
 }
 
 pub(crate) struct Counterexample {
@@ -102,9 +107,7 @@ pub(crate) fn explore(
     config: &Config,
     ends: [&mut dyn End; 2],
 ) -> Result<Explored, Counterexample> {
-    let nodes =
-        [(State::default(), Node { parent: 0, visit: Visit::Waiting })].into_iter().collect();
-    let mut search = Search { ends, ring: config.ring as i32, nodes, closed: false };
+    let mut search = Search::new(config, ends);
     let mut tasks = Vec::new();
     let mut root = 0;
     while root < search.nodes.len() {
@@ -122,10 +125,42 @@ pub(crate) fn explore(
             }
         }
     }
-    Ok(Explored { states: search.nodes.len(), closed: search.closed })
+    Ok(search.summary())
 }
 
-impl Search<'_> {
+/// Takes `length` random steps, and tries every other step from each state on the way. This
+/// reaches sizes that are too large to explore.
+pub(crate) fn walk(
+    config: &Config,
+    ends: [&mut dyn End; 2],
+    (seed, length): (u64, usize),
+) -> Result<Explored, Counterexample> {
+    let (mut search, mut rng) = (Search::new(config, ends), SmallRng::seed_from_u64(seed));
+    let mut index = 0;
+    for _ in 0..length {
+        search.expand(index, &mut Vec::new())?;
+        let state = search.state(index);
+        let mut choices = Vec::new();
+        for side in 0..2 {
+            let steps = search.ends[side].steps(state.ends[side]);
+            choices.extend(steps.steps.iter().filter_map(|it| search.take(state, side, it)?.ok()));
+        }
+        // When both ends have closed, it starts again.
+        index = choices.choose(&mut rng).and_then(|it| search.nodes.get_index_of(it)).unwrap_or(0);
+    }
+    Ok(search.summary())
+}
+
+impl<'a> Search<'a> {
+    fn new(config: &Config, ends: [&'a mut dyn End; 2]) -> Self {
+        let first = (State::default(), Node { parent: 0, visit: Visit::Waiting });
+        Self { ends, ring: config.ring as i32, nodes: [first].into_iter().collect(), closed: false }
+    }
+
+    fn summary(&self) -> Explored {
+        Explored { states: self.nodes.len(), closed: self.closed, went_fast: false }
+    }
+
     fn expand(&mut self, index: usize, tasks: &mut Vec<Task>) -> Result<(), Counterexample> {
         let state = self.state(index);
         let steps = [0, 1].map(|side| self.ends[side].steps(state.ends[side]));

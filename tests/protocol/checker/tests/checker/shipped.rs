@@ -5,7 +5,7 @@ mod explorer;
 
 use immring_core as subject;
 
-use crate::config::Bulk::{self, Atomic, Read, Write};
+use crate::config::Bulk::{self, Atomic, Pages, Read, Write};
 use crate::config::Form::{Imm, Marker, Send, Trailer};
 use crate::config::{Config, QUIET, Role, committer, iwarp, latest, roce, sender};
 
@@ -13,6 +13,7 @@ fn check(name: &str, config: &Config) {
     let explored = explorer::explore(config).unwrap_or_else(|found| panic!("\n{found}"));
     println!("{name}: {} states", explored.states);
     assert_eq!(explored.closed, config.closes);
+    assert_eq!(explored.went_fast, config.form == Imm);
 }
 
 macro_rules! configurations {
@@ -32,6 +33,8 @@ const PROBING: Role = Role { probes: true, ..QUIET };
 const HOLDING: Role = Role { holds: 3, ..QUIET };
 /// Transfers long enough to be signalled midway, beside ordinary messages.
 const LONG: Role = Role { fragments: 5, sends: &[64], ..transferring(&[Write, Read]) };
+const CANCELLING: Role = Role { cancels: true, ..transferring(&[Write, Read]) };
+const PAGED: Role = Role { fragments: 6, sends: &[64], ..transferring(&[Pages]) };
 
 const fn at_most(messages: u32, role: Role) -> Role {
     Role { budget: Some(messages), ..role }
@@ -65,6 +68,8 @@ mod quick {
         latest_trailer: roce(Trailer, latest(&[128])).closing(),
         transfers_roce: roce(Imm, [with_queues(3, 3, at_most(2, transferring(&[Write, Read, Atomic]))), QUIET]).sleeping(),
         transfers_iwarp: iwarp(Send, [at_most(1, transferring(&[Write, Read])), QUIET]).closing().sleeping(),
+        pages: roce(Imm, [with_queues(3, 8, at_most(2, PAGED)), QUIET]).sleeping(),
+        cancelling: roce(Imm, [at_most(2, CANCELLING), QUIET]).sleeping(),
     }
 }
 
@@ -95,5 +100,8 @@ mod deep {
         transfers_roce: roce(Imm, [with_queues(3, 3, transferring(&[Write, Read, Atomic])), QUIET]),
         transfers_iwarp: iwarp(Send, [with_queues(3, 4, at_most(2, LONG)), QUIET]).sleeping(),
         transfers_marker: roce(Marker, [at_most(2, transferring(&[Write, Read])), QUIET]).closing(),
+        transfers_trailer: roce(Trailer, [with_queues(3, 4, at_most(2, transferring(&[Write, Read]))), QUIET]),
+        cancelling: roce(Imm, [at_most(2, CANCELLING), QUIET]).closing().sleeping(),
+        narrow_window: iwarp(Send, [with_queues(3, 8, at_most(2, Role { narrow_window: true, ..PAGED })), QUIET]).sleeping(),
     }
 }

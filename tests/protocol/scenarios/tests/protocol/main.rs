@@ -2,13 +2,18 @@
 
 mod allocation;
 mod bad_peer;
+mod cancelling;
 mod channel;
 mod field_cases;
+mod handover;
 mod handshake;
 mod latest;
+mod pages;
 mod polled;
 mod properties;
 mod transfers;
+mod vectored;
+mod window;
 
 mod app;
 mod rig;

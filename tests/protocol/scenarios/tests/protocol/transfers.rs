@@ -12,28 +12,32 @@ use rand::{Rng, SeedableRng};
 
 use crate::rig::{Buffer, Config, Rig, SimLink, commit, ready, recv};
 
-type BulkRig = Rig<Transfers>;
+pub(crate) type BulkRig = Rig<Transfers>;
 
-fn connect(config: Config, fragment: u32) -> BulkRig {
+pub(crate) fn connect(config: Config, fragment: u32) -> BulkRig {
     config.connect().with_transfers(Transfers::with_fragment(NonZeroU32::new(fragment).unwrap()))
 }
 
-fn local(rig: &BulkRig, side: Side, len: usize) -> Buffer {
+pub(crate) fn local(rig: &BulkRig, side: Side, len: usize) -> Buffer {
     rig.net.buffer(side, len, Access::LOCAL_WRITE)
 }
 
-fn grant(rig: &BulkRig, side: Side, len: usize, rights: Access) -> (Buffer, Token) {
+pub(crate) fn grant(rig: &BulkRig, side: Side, len: usize, rights: Access) -> (Buffer, Token) {
     let buffer = rig.net.buffer(side, len, rights | Access::LOCAL_WRITE);
     let token = Token::new(buffer.region.remote(0), len as u64, rights);
     (buffer, Token::from_bytes(&token.to_bytes()).unwrap())
 }
 
-fn whole(operation: Operation, buffer: &Buffer, token: Token) -> Transfer {
+pub(crate) fn whole(operation: Operation, buffer: &Buffer, token: Token) -> Transfer {
     let (local_addr, local_key) = (buffer.region.addr, buffer.region.local_key);
     Transfer { operation, local_addr, local_key, len: buffer.len as u64, token, offset: 0 }
 }
 
-fn start(link: &SimLink<Transfers>, transfer: &Transfer, note: Option<&[u8]>) -> Result<(), Error> {
+pub(crate) fn start(
+    link: &SimLink<Transfers>,
+    transfer: &Transfer,
+    note: Option<&[u8]>,
+) -> Result<(), Error> {
     // SAFETY: buffers live as long as the fabric, and are never referenced.
     unsafe { link.try_start(transfer, note) }
 }
@@ -42,11 +46,11 @@ fn word(seed: u64, nth: usize) -> u64 {
     (seed << 32 | nth as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
-fn paint(buffer: &Buffer, seed: u64) {
+pub(crate) fn paint(buffer: &Buffer, seed: u64) {
     buffer.words().iter().enumerate().for_each(|(nth, cell)| cell.set(word(seed, nth)));
 }
 
-fn is_painted(buffer: &Buffer, seed: u64) -> bool {
+pub(crate) fn is_painted(buffer: &Buffer, seed: u64) -> bool {
     buffer.words().iter().enumerate().all(|(nth, cell)| cell.get() == word(seed, nth))
 }
 

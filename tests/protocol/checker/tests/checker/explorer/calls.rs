@@ -1,13 +1,24 @@
 //! Makes one call on the real link, and judges what it returns.
 
+use std::array;
+use std::sync::LazyLock;
+
 use super::port::{FRAGMENT, NOTED_KEY, Port, PortLink, SILENT_KEY};
 use super::subject::provider::{Access, Atomic, Remote};
-use super::subject::transfer::{Operation, Token, Transfer};
+use super::subject::transfer::{Direction, Operation, Page, Token, Transfer};
 use super::subject::{Error, Message, latest};
 use crate::application::{Application, Call, NOTE, Record};
 use crate::config::{Bulk, Config, Service, payload_len};
 use crate::device::BLANK;
 use crate::flaw::{Flaw, require};
+
+/// Their keys differ, so they do not merge.
+static PAGES: LazyLock<[Page; 8]> = LazyLock::new(|| {
+    array::from_fn(|nth| {
+        let offset = nth as u64 * u64::from(FRAGMENT);
+        Page { local_addr: offset, offset, len: FRAGMENT, local_key: nth as u32 }
+    })
+});
 
 pub(super) type Writer = latest::Writer<Vec<u8>>;
 
@@ -121,10 +132,19 @@ impl Caller<'_, '_> {
             (Call::Release(index), _) => self.release(index)?,
             (Call::Start { bulk, noted }, _) => self.start(bulk, noted)?,
             (Call::Finish, _) => {
-                link.try_finish()?.ok_or(Flaw::CallFailed)??;
-                require(application.transfers_done > 0, Flaw::TransferUnfinished)?;
+                let outcome = link.try_finish()?.ok_or(Flaw::CallFailed)?;
+                if application.cancelled & 1 == 1 {
+                    require(outcome == Err(Error::Cancelled), Flaw::CallFailed)?;
+                } else {
+                    outcome?;
+                    require(application.transfers_done > 0, Flaw::TransferUnfinished)?;
+                    application.transfers_done -= 1;
+                }
                 application.transfers -= 1;
-                application.transfers_done -= 1;
+                application.cancelled >>= 1;
+            }
+            (Call::Cancel(nth), _) => {
+                application.cancelled |= u32::from(link.cancel(nth as usize)) << nth;
             }
             (Call::Publish { last }, _) => {
                 let value = application.next_record(self.config.largest_record(), last).payload();
@@ -204,7 +224,7 @@ impl Caller<'_, '_> {
 
     fn start(&mut self, bulk: Bulk, noted: bool) -> Result<(), Stop> {
         let (operation, fragments) = match bulk {
-            Bulk::Write => (Operation::Write, self.port.role.fragments),
+            Bulk::Write | Bulk::Pages => (Operation::Write, self.port.role.fragments),
             Bulk::Read => (Operation::Read, self.port.role.fragments),
             Bulk::Atomic => (Operation::Atomic(Atomic::FetchAdd(1)), 1),
         };
@@ -213,8 +233,15 @@ impl Caller<'_, '_> {
         let token = Token::new(grant, len, Access::all());
         let transfer = Transfer { operation, local_addr: 0, local_key: 0, len, token, offset: 0 };
         let note = noted.then(|| self.application.next_record(NOTE, true).payload());
-        // SAFETY: the device moves no bytes for a transfer.
-        unsafe { self.link.try_start(&transfer, note.as_deref()) }?;
+        // SAFETY: the device moves no bytes for a transfer, and the list is static.
+        unsafe {
+            if bulk == Bulk::Pages {
+                let pages = &PAGES[..fragments as usize];
+                self.link.try_start_pages(Direction::Write, &token, pages, note.as_deref())
+            } else {
+                self.link.try_start(&transfer, note.as_deref())
+            }
+        }?;
         self.application.transfers += 1;
         self.commit(if noted { NOTE } else { 0 });
         self.spend_budget();

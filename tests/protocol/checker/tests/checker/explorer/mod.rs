@@ -16,26 +16,58 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use self::calls::{Caller, Writer};
 use self::port::{Port, PortLink};
 use super::subject::transfer::Transfers;
-use super::subject::{self, Mode, Snapshot};
+use super::subject::{self, Mode, Snapshot, Stats};
 use crate::application::{Application, Call};
 use crate::config::{Config, Role};
 use crate::device::{BLANK, Completion, Device, Packet};
-use crate::flaw::Flaw;
+use crate::flaw::{Flaw, require};
 use crate::search::{self, Action, Counterexample, Explored, Step, Steps};
 
 pub(crate) fn explore(config: &Config) -> Result<Explored, Counterexample> {
+    run(config, None, |ends| search::explore(config, ends))
+}
+
+/// Turns the subject's fast path on or off.
+type Switch = fn(bool);
+
+/// With a `switch`, each call is made twice from the same state, and must have the same effect.
+pub(crate) fn run(
+    config: &Config,
+    switch: Option<Switch>,
+    search: impl FnOnce([&mut dyn search::End; 2]) -> Result<Explored, Counterexample>,
+) -> Result<Explored, Counterexample> {
     let packets = RefCell::default();
     let ports = config.ends.map(|role| Port::new(config, role));
     let [first, second] = port::connect(&ports);
-    let mut connector = End::new(config, &ports[0], first, &packets, true);
-    let mut acceptor = End::new(config, &ports[1], second, &packets, false);
-    search::explore(config, [&mut connector, &mut acceptor])
+    let mut connector = End { switch, ..End::new(config, &ports[0], first, &packets, true) };
+    let mut acceptor = End { switch, ..End::new(config, &ports[1], second, &packets, false) };
+    let explored = search([&mut connector, &mut acceptor])?;
+    let went_fast = ports.iter().any(|port| port.fast_sent.get())
+        && ports.iter().any(|port| port.fast_received.get());
+    Ok(Explored { went_fast, ..explored })
 }
 
 type Table<T> = IndexSet<T, FxBuildHasher>;
 
 fn number<T: Hash + Eq>(table: &mut Table<T>, value: T) -> u32 {
     table.insert_full(value).0 as u32
+}
+
+fn counters(stats: Stats) -> [u64; 12] {
+    [
+        stats.messages_sent,
+        stats.messages_received,
+        stats.bytes_sent,
+        stats.bytes_received,
+        stats.writes,
+        stats.data_sends,
+        stats.control_sends,
+        stats.doorbells,
+        stats.data_receives,
+        stats.control_receives,
+        stats.transfers,
+        stats.bytes_transferred,
+    ]
 }
 
 /// The large parts are numbers in tables of their own.
@@ -48,6 +80,15 @@ struct State {
     device: Device,
 }
 
+/// What a call returned, and what the application then knows.
+#[derive(Clone, PartialEq)]
+struct Returned {
+    succeeded: Result<bool, Flaw>,
+    application: Application,
+    writer: Writer,
+    moved: [u16; 2],
+}
+
 struct End<'a> {
     config: &'a Config,
     role: Role,
@@ -55,6 +96,7 @@ struct End<'a> {
     link: PortLink<'a>,
     /// Whether released records may be blanked. In the trailer form the link clears them.
     blanked: bool,
+    switch: Option<Switch>,
     packets: &'a RefCell<Table<Packet>>,
     links: Table<(Snapshot<Transfers>, Writer)>,
     images: Table<Vec<u8>>,
@@ -82,6 +124,7 @@ impl<'a> End<'a> {
             port,
             link,
             blanked,
+            switch: None,
             packets,
             links: Table::default(),
             images: Table::default(),
@@ -132,8 +175,7 @@ impl<'a> End<'a> {
         number(&mut self.states, state)
     }
 
-    /// Returns the step and whether the call was refused, unless it left a report unpolled.
-    fn call(&mut self, state: &State, call: Call, optional: bool) -> Option<(Step, bool)> {
+    fn make(&mut self, state: &State, call: Call) -> Returned {
         let writer = self.load(state);
         let mut caller = Caller {
             config: self.config,
@@ -146,10 +188,36 @@ impl<'a> End<'a> {
         };
         let succeeded =
             catch_unwind(AssertUnwindSafe(|| caller.make(call))).unwrap_or(Err(Flaw::CallFailed));
+        let Caller { application, writer, moved, .. } = caller;
+        Returned { succeeded, application, writer, moved }
+    }
+
+    /// Compares the link, every byte of its memory, its requests and its counters.
+    fn make_on_both_paths(&mut self, state: &State, call: Call, switch: Switch) -> Returned {
+        let [general, fast] = [false, true].map(|fast| {
+            switch(fast);
+            self.port.offers_immediates.set(fast);
+            let before = counters(self.link.stats());
+            let returned = self.make(state, call);
+            let after = counters(self.link.stats());
+            let counted = Vec::from_iter(after.iter().zip(before).map(|(now, then)| now - then));
+            let link = self.link.snapshot().without_fast_limits();
+            let memory = [self.port.exposed.read(), self.port.private.read()];
+            (returned, link, memory, self.port.device.borrow().clone(), counted)
+        });
+        let succeeded = require(fast == general, Flaw::PathsDiffer).and(fast.0.succeeded);
+        Returned { succeeded, ..fast.0 }
+    }
+
+    /// Returns the step and whether the call was refused, unless it left a report unpolled.
+    fn call(&mut self, state: &State, call: Call, optional: bool) -> Option<(Step, bool)> {
+        let Returned { succeeded, application, writer, moved } = match self.switch {
+            Some(switch) => self.make_on_both_paths(state, call, switch),
+            None => self.make(state, call),
+        };
         if succeeded.is_ok() && self.port.device.borrow().unpolled_reports() > 0 {
             return None;
         }
-        let Caller { application, writer, moved, .. } = caller;
         let next = succeeded.map(|_| self.save(application, writer));
         let action = Action::Call { call, reports: state.device.unpolled_reports() as u8 };
         Some((Step { action, optional, next, packet: None, moved }, succeeded == Ok(false)))

@@ -28,6 +28,11 @@ pub(super) struct Port {
     pub(super) device: RefCell<Device>,
     pub(super) exposed: Arena,
     pub(super) private: Arena,
+    /// Whether `poll_immediate` takes anything.
+    pub(super) offers_immediates: Cell<bool>,
+    /// Whether the two calls that only the fast path makes have had any effect.
+    pub(super) fast_sent: Cell<bool>,
+    pub(super) fast_received: Cell<bool>,
     /// Whether the link has broken a rule of the provider traits.
     misused: Cell<bool>,
     unrung: Cell<bool>,
@@ -54,8 +59,8 @@ pub(super) fn connect(ports: &[Port; 2]) -> [PortLink<'_>; 2] {
         ports[to].device.borrow_mut().consume_receive(hello).unwrap();
         assert_eq!(setups[to].poll(), Ok(true));
     }
-    let fragment = NonZeroU32::new(FRAGMENT).unwrap();
-    setups.map(|setup| setup.finish().with_transfers(Transfers::with_fragment(fragment)))
+    let [first, second] = setups.map(Setup::finish);
+    [first.with_transfers(ports[0].transfers()), second.with_transfers(ports[1].transfers())]
 }
 
 impl Port {
@@ -89,6 +94,9 @@ impl Port {
             device: RefCell::default(),
             exposed: Arena::new(params.exposed_bytes()),
             private: Arena::new(params.private_bytes()),
+            offers_immediates: Cell::new(true),
+            fast_sent: Cell::new(false),
+            fast_received: Cell::new(false),
             misused: Cell::new(false),
             unrung: Cell::new(false),
             form: config.form,
@@ -97,6 +105,14 @@ impl Port {
             buffers: RefCell::default(),
             filled: Cell::new(0),
             posted: Cell::new(0),
+        }
+    }
+
+    fn transfers(&self) -> Transfers {
+        if self.role.narrow_window {
+            Transfers::with_window(4 * u64::from(FRAGMENT))
+        } else {
+            Transfers::with_fragment(NonZeroU32::new(FRAGMENT).unwrap())
         }
     }
 
@@ -182,6 +198,19 @@ unsafe impl QueuePair for &Port {
         self.post(work, flags);
     }
 
+    unsafe fn write_and_ring(
+        &mut self,
+        from: Source<'_>,
+        to: Remote,
+        imm: Imm,
+        flags: Flags,
+    ) -> Result<(), Fault> {
+        self.fast_sent.set(true);
+        // SAFETY: passed on to the caller.
+        unsafe { self.write(from, to, Some(imm), flags) };
+        self.ring()
+    }
+
     unsafe fn send(&mut self, from: Source<'_>, flags: Flags) {
         self.post(Work::Send(self.payload(from)), flags);
     }
@@ -253,6 +282,15 @@ unsafe impl CompletionQueue for &Port {
             }
         };
         Some(provider::Completion { queue: 0, event })
+    }
+
+    fn poll_immediate(&mut self, _: u32) -> Option<Imm> {
+        let &Completion::Immediate(value) = self.device.borrow().completions.front()? else {
+            return None;
+        };
+        self.offers_immediates.get().then(|| self.poll())?;
+        self.fast_received.set(true);
+        Some(Imm::new(value))
     }
 
     fn arm(&mut self) -> Result<(), Fault> {

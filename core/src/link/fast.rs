@@ -1,0 +1,270 @@
+//! The fast path: a record that does not wrap, one WRITE with an immediate, and nothing else due.
+//!
+//! This is all that is inlined into the application. It has no rules of its own: each `_fast` call
+//! recognises a case in which the general path's rules come to little, and reaches the same state
+//! and the same wire bytes. Every other case goes to its `_general` namesake. The checker runs
+//! both from the same states, and compares.
+
+use core::hint::cold_path;
+use core::sync::atomic::{Ordering, compiler_fence};
+
+use super::engine::{Endpoint, Engine};
+use super::receive::Record;
+use super::send::NO_WRITING;
+use crate::error::Error;
+use crate::flow::{Outbox, Phase};
+use crate::provider::{CompletionQueue, Flags, QueuePair, Source};
+use crate::terms::Mode;
+use crate::transfer::Bulk;
+use crate::wire::{immediate, record};
+
+/// The next request cannot be a plain WRITE.
+const NO_PLAIN_WRITE: Phase = Phase::FAILED.union(Phase::PROBE_DUE).union(Phase::FENCE);
+/// A control SEND may be due, however little is owed.
+const CONTROL_POSSIBLE: Phase = Phase::SHUTDOWN.union(Phase::FIN_RECEIVED).union(Phase::RETURN_DUE);
+
+/// How far into each ring one comparison stands for several. The general path sets a limit each
+/// time it takes a record, and nothing else can make it too high. Zero is always correct.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct FastLimits {
+    /// An outgoing record that ends by here has room, does not wrap and has no trailer.
+    write_until: u32,
+    /// Nor does an incoming one that ends by here, and no bytes are due back before it. Unless
+    /// this is zero, at most one message is held.
+    read_until: u32,
+}
+
+/// Which path has found room for a record, and so commits it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Path {
+    Fast,
+    General,
+}
+
+/// Marks a reason to leave the fast path, and keeps it one compare and branch. Without the fence,
+/// which is no instruction, the compiler folds neighbouring tests into longer arithmetic.
+#[inline(always)]
+fn seldom(condition: bool) -> bool {
+    if condition {
+        cold_path();
+        return true;
+    }
+    compiler_fence(Ordering::Acquire);
+    false
+}
+
+impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
+    #[inline(always)]
+    pub(super) fn send(&mut self, message: &[u8]) -> Result<(), Error> {
+        if self.end.send_fast(&mut self.qp, message) {
+            return Ok(());
+        }
+        cold_path();
+        self.send_general(message)
+    }
+
+    /// Succeeds if a record of `len` may be put at the tail, and announced at once.
+    #[inline(always)]
+    pub(super) fn prepare_to_send(&mut self, len: usize) -> Result<Path, Error> {
+        if self.end.can_send_fast(len) {
+            return Ok(Path::Fast);
+        }
+        cold_path();
+        self.prepare_to_send_general(len).map(|()| Path::General)
+    }
+
+    /// Announces the one record that [`prepare_to_send`](Self::prepare_to_send) allowed.
+    #[inline(always)]
+    pub(super) fn send_committed(&mut self) -> Result<(), Error> {
+        if self.flush_fast() { Ok(()) } else { self.send_committed_general() }
+    }
+
+    /// Succeeds if a record of `len` may be put at the tail.
+    #[inline(always)]
+    pub(super) fn make_room(&mut self, len: usize) -> Result<Path, Error> {
+        if !seldom(self.end.is(NO_WRITING)) && self.end.fits(len) {
+            return Ok(Path::Fast);
+        }
+        cold_path();
+        self.make_room_general(len)?;
+        Ok(Path::General)
+    }
+
+    #[inline(always)]
+    pub(super) fn flush(&mut self) -> Result<(), Error> {
+        if self.flush_fast() {
+            return Ok(());
+        }
+        self.flush_general()
+    }
+
+    /// Whether [`post_due`](Self::post_due) would certainly do nothing.
+    #[inline(always)]
+    pub(super) fn is_quiet(&mut self) -> bool {
+        !seldom(!self.end.state.outbox.is_flushed()) && self.has_only_records_due(Phase::empty())
+    }
+
+    #[inline(always)]
+    fn has_only_records_due(&mut self, nor: Phase) -> bool {
+        !seldom(self.end.is(CONTROL_POSSIBLE | Phase::FAILED | Phase::PROBE_DUE | nor))
+            && !seldom(self.end.owes_credits() || self.end.owes_bytes())
+            && !self.has_unposted_transfer()
+    }
+
+    /// Returns whether that has sent everything.
+    #[inline(never)]
+    pub(super) fn flush_fast(&mut self) -> bool {
+        let Outbox { tail, unsent: len, unannounced, .. } = self.end.state.outbox;
+        if seldom(len == 0 || len > immediate::MAX_WRITTEN)
+            || seldom(len > tail)
+            || seldom(unannounced > 0)
+            || !self.has_only_records_due(NO_PLAIN_WRITE)
+            || !self.end.can_write_with_immediate()
+        {
+            cold_path();
+            return false;
+        }
+        self.end.state.outbox.unsent = 0;
+        self.end.write_and_ring(&mut self.qp, tail - len, len)
+    }
+
+    #[inline(always)]
+    pub(super) fn receive(&mut self) -> Result<Option<Record>, Error> {
+        let arrived = self.end.state.inbox.arrived > 0 || {
+            self.return_credits();
+            self.take_immediate()
+        };
+        if arrived && let Some(record) = self.end.hand_out_fast() {
+            return Ok(Some(record));
+        }
+        cold_path();
+        // Taken apart, so that the fast path's result need not be in memory too.
+        let Some(Record { payload, len }) = self.receive_general()? else { return Ok(None) };
+        Ok(Some(Record { payload, len }))
+    }
+}
+
+impl Endpoint {
+    pub(super) fn plan_writing(&mut self) {
+        let (outbox, terms) = (&self.state.outbox, &self.terms);
+        self.fast_limits.write_until = match terms.outgoing {
+            Mode::Trailer => 0,
+            _ => outbox.limit.min(terms.ring_size - 1),
+        };
+    }
+
+    pub(super) fn plan_reading(&mut self) {
+        let (inbox, terms) = (&self.state.inbox, &self.terms);
+        self.fast_limits.read_until = if inbox.also_held > 0 || terms.incoming == Mode::Trailer {
+            0
+        } else {
+            let until_due = terms.byte_threshold.saturating_sub(inbox.freed + inbox.pinned);
+            (inbox.next + until_due).min(terms.ring_size - 1)
+        };
+    }
+
+    #[inline(always)]
+    fn fits(&self, len: usize) -> bool {
+        !seldom(self.is_too_large(len))
+            && self.state.outbox.tail + record::size(len as u32, false)
+                <= self.fast_limits.write_until
+    }
+
+    #[inline(always)]
+    fn can_write_with_immediate(&self) -> bool {
+        self.terms.outgoing == Mode::Imm && !seldom(!self.can_announce(Mode::Imm))
+    }
+
+    #[inline(always)]
+    fn can_send_fast(&self, len: usize) -> bool {
+        !seldom(self.is(NO_WRITING.union(NO_PLAIN_WRITE)))
+            && !seldom(!self.state.outbox.is_flushed())
+            && self.fits(len)
+            && self.can_write_with_immediate()
+    }
+
+    /// Makes a record of the `len` bytes at [`payload`](Self::payload), for a later flush.
+    ///
+    /// # Safety
+    ///
+    /// `path` has found room for at least `len`, and the record has its header.
+    #[inline(always)]
+    pub(super) unsafe fn commit(&mut self, len: u32, path: Path) {
+        if path == Path::Fast {
+            self.state.outbox.append_unwrapped(record::size(len, false));
+            self.count_message(len);
+        } else {
+            cold_path();
+            // SAFETY: passed on to the caller.
+            unsafe { self.commit_general(len) };
+        }
+    }
+
+    /// Returns whether the message is on its way.
+    #[inline(always)]
+    fn send_fast(&mut self, qp: &mut impl QueuePair, message: &[u8]) -> bool {
+        if !self.can_send_fast(message.len()) {
+            cold_path();
+            return false;
+        }
+        let (offset, len) = (self.state.outbox.tail, message.len() as u32);
+        let size = record::size(len, false);
+        // SAFETY: the record has room at the tail, and no slot is open.
+        unsafe { self.copy_in(message) };
+        self.count_message(len);
+        self.state.outbox.advance(size);
+        self.write_and_ring(qp, offset, size)
+    }
+
+    /// Writes `len` bytes of the mirror to the same place in the peer's ring, and announces them.
+    /// If it returns false the link has failed, which the general path then reports.
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    fn write_and_ring(&mut self, qp: &mut impl QueuePair, offset: u32, len: u32) -> bool {
+        let imm = self.announce(len, qp);
+        let flags = self.take_unfenced_slot(Flags::empty());
+        let to = self.count_write(offset);
+        self.stats.doorbells += 1;
+        // SAFETY: a slot was free, and the mode implies immediates. The span holds committed
+        // records, and the link's memory outlives the queue pair's work.
+        let rung = unsafe {
+            // With a call for each kind of source, a constant length stays one.
+            match self.source(offset, len) {
+                from @ Source::Inline(_) => qp.write_and_ring(from, to, imm, flags),
+                from @ Source::Registered(_) => qp.write_and_ring(from, to, imm, flags),
+            }
+        };
+        rung.map_err(|fault| self.fail(Error::Provider(fault))).is_ok()
+    }
+
+    /// A bad header, or one that has not arrived, is left for the general path.
+    #[inline(always)]
+    fn hand_out_fast(&mut self) -> Option<Record> {
+        let (offset, len) = (self.state.inbox.next, self.peek_len());
+        let (payload, size) = (self.areas.payload(offset), record::size(len, false));
+        if seldom(self.state.inbox.is_holding())
+            || seldom(self.is_too_large(len as usize))
+            || seldom(!self.state.inbox.has_arrived(size))
+            || offset + size > self.fast_limits.read_until
+        {
+            cold_path();
+            return None;
+        }
+        self.state.inbox.hand_out_only(size);
+        Some(self.count_record(payload, len))
+    }
+
+    /// # Safety
+    ///
+    /// The record came from this endpoint, is released once, and is not read afterwards.
+    #[inline(always)]
+    pub(super) unsafe fn release(&mut self, record: Record) {
+        if self.fast_limits.read_until > 0 {
+            self.state.inbox.release_only();
+        } else {
+            cold_path();
+            // SAFETY: passed on to the caller.
+            unsafe { self.release_general(record) };
+        }
+    }
+}
