@@ -98,6 +98,12 @@ impl<S: AsRef<[Slot]> + AsMut<[Slot]>> Connection<S> {
         self.transmit(&mut io);
     }
 
+    /// Ends all reading and writing, and shuts the stream down. Nothing more completes.
+    pub fn stop(&mut self, mut io: Io<'_>) {
+        self.is_stopped = true;
+        self.shut_down(&mut io);
+    }
+
     /// Whether MPA's request and reply have been agreed on.
     pub fn is_open(&self) -> bool {
         self.terms.is_some()
@@ -135,10 +141,5 @@ impl<S: AsRef<[Slot]> + AsMut<[Slot]>> Connection<S> {
     pub(crate) fn fail(&mut self, failure: Failure) {
         self.failure = Some(failure);
         self.is_failure_unreported = true;
-    }
-
-    pub(crate) fn stop(&mut self, mut io: Io<'_>) {
-        self.is_stopped = true;
-        self.shut_down(&mut io);
     }
 }

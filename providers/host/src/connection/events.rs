@@ -6,7 +6,7 @@ use super::liveness::{Liveness, Verdict};
 use super::{Attempt, Call, Connection, Obstacle};
 use crate::Result;
 use crate::reactor::{Deadline, Sources, coarse_time};
-use crate::transport::Completions;
+use crate::transport::{Completions, PeerState};
 
 /// How long a finished close waits for its last word to be confirmed, without a peer timeout.
 const LINGER: Duration = Duration::from_secs(5);
@@ -78,7 +78,11 @@ impl Connection {
         let Some(mut liveness) = self.liveness.get().filter(|_| !self.has_failed()) else {
             return self.subscription.repeat(None);
         };
-        let peer = self.endpoint.borrow_mut().peer_state();
+        // A live host is no reason to wait for ever for the last confirmation of a close.
+        let peer = match self.link.is_closed() {
+            true => PeerState::Unknown,
+            false => self.endpoint.borrow_mut().peer_state(),
+        };
         match liveness.tick(self.link.signs_of_life(), peer) {
             Verdict::Alive => {}
             Verdict::Probe => self.link.probe(),

@@ -12,6 +12,8 @@ mod memory;
 mod queues;
 pub(crate) mod rdma;
 pub(crate) mod sim;
+mod software;
+mod tcp;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -38,6 +40,9 @@ pub struct Transport(pub(crate) &'static dyn Network);
 impl Transport {
     /// An RDMA device, driven by a [`Provider`].
     pub const RDMA: Self = Self(&rdma::Rdma);
+
+    /// iWARP on a plain TCP socket. It needs no device, and its peer may be an iWARP one.
+    pub const TCP: Self = Self(&tcp::Tcp);
 
     /// A transport from another crate.
     pub const fn new(network: &'static dyn Network) -> Self {

@@ -1,0 +1,148 @@
+//! Telling a dead host from a stopped program, by what the kernel's TCP has heard.
+//!
+//! A stopped process answers no READ, but its kernel still acknowledges. `TCP_USER_TIMEOUT` will
+//! not do, since it also ends a connection whose live peer has stopped reading.
+
+use std::mem::{self, offset_of};
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+use std::{io, ptr};
+
+use socket2::{Socket, TcpKeepalive};
+
+/// Of eight in a timeout. The last segment came up to one tick before counting began.
+const DEAD_AT: u32 = 7;
+/// Keepalives count in whole seconds. They cost neither process anything.
+const SHORTEST_FOR_KEEPALIVES: Duration = Duration::from_secs(4);
+/// Linux answers one window probe in 500 ms, and the link may lose another.
+const MAX_UNANSWERED_PROBES: u8 = 2;
+/// Since Linux 6.15.
+const TCP_RTO_MAX_MS: libc::c_int = 44;
+
+#[derive(Debug)]
+pub(super) struct Liveness {
+    timeout: Duration,
+    segments: u32,
+    quiet_ticks: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Alive,
+    /// It is to be sent something to acknowledge.
+    Quiet,
+    Dead,
+    /// The kernel does not tell.
+    Unknown,
+}
+
+impl Liveness {
+    pub(super) fn new(timeout: Duration) -> Self {
+        Self { timeout, segments: 0, quiet_ticks: 0 }
+    }
+
+    /// Has the kernel ask a quiet peer often, and give up later than this does.
+    pub(super) fn tune(&self, socket: &Socket) -> io::Result<()> {
+        let part =
+            |nth: u32, most| Duration::from_secs((self.timeout / nth).as_secs().clamp(1, most));
+        if self.timeout >= SHORTEST_FOR_KEEPALIVES {
+            let keepalive = TcpKeepalive::new().with_time(part(4, 32_767));
+            socket
+                .set_tcp_keepalive(&keepalive.with_interval(part(8, 32_767)).with_retries(127))?;
+        }
+        // Retransmissions and window probes otherwise back off to two minutes, as on older kernels.
+        let longest = (self.timeout / 8).as_millis().clamp(1000, 120_000) as libc::c_int;
+        let (value, len) = (ptr::from_ref(&longest).cast(), size_of_val(&longest) as _);
+        // SAFETY: the kernel reads one integer.
+        unsafe {
+            libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, TCP_RTO_MAX_MS, value, len)
+        };
+        Ok(())
+    }
+
+    pub(super) fn tick(&mut self, socket: &Socket) -> Verdict {
+        tcp_info(socket).map_or(Verdict::Unknown, |info| self.judge(&info))
+    }
+
+    fn judge(&mut self, info: &libc::tcp_info) -> Verdict {
+        let has_heard = mem::replace(&mut self.segments, info.tcpi_segs_in) != info.tcpi_segs_in;
+        self.quiet_ticks = if has_heard { 0 } else { self.quiet_ticks.saturating_add(1) };
+        if is_excused(info) {
+            // The next probe still gets half a timeout for its answer.
+            self.quiet_ticks = self.quiet_ticks.min(DEAD_AT - 4);
+        }
+        // An acknowledgement can be delayed by 40 ms, which is much of a short timeout.
+        let ask_at = if self.timeout < SHORTEST_FOR_KEEPALIVES { 1 } else { 4 };
+        match self.quiet_ticks {
+            DEAD_AT.. => Verdict::Dead,
+            ticks if ticks >= ask_at => Verdict::Quiet,
+            _ => Verdict::Alive,
+        }
+    }
+}
+
+/// Behind a closed window nothing can be sent, so the peer is silent but for the kernel's probes.
+fn is_excused(info: &libc::tcp_info) -> bool {
+    if info.tcpi_unacked > 0 {
+        // It has dropped what it had no room for. Both times count back from now.
+        info.tcpi_snd_wnd == 0 && info.tcpi_last_ack_recv <= info.tcpi_last_data_sent
+    } else {
+        info.tcpi_snd_wnd < info.tcpi_notsent_bytes.min(info.tcpi_snd_mss)
+            && info.tcpi_probes <= MAX_UNANSWERED_PROBES
+    }
+}
+
+/// `None` if it lacks the peer's window, as before Linux 5.4.
+fn tcp_info(socket: &Socket) -> Option<libc::tcp_info> {
+    // SAFETY: it is all integers, and the kernel writes at most `len` bytes of it.
+    unsafe {
+        let mut info: libc::tcp_info = mem::zeroed();
+        let (to, mut len) = (ptr::from_mut(&mut info).cast(), size_of::<libc::tcp_info>() as _);
+        let code =
+            libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, to, &mut len);
+        (code == 0 && len as usize > offset_of!(libc::tcp_info, tcpi_snd_wnd)).then_some(info)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Verdict::{Alive, Dead, Quiet};
+    use super::*;
+
+    /// The verdicts on a peer that is heard once more, and then never again.
+    fn verdicts(seconds: u64, state: impl FnOnce(&mut libc::tcp_info)) -> [Verdict; 8] {
+        // SAFETY: it is all integers.
+        let mut info: libc::tcp_info = unsafe { mem::zeroed() };
+        (info.tcpi_segs_in, info.tcpi_snd_mss, info.tcpi_snd_wnd) = (1, 1448, 65_536);
+        state(&mut info);
+        let mut liveness = Liveness::new(Duration::from_secs(seconds));
+        [(); 8].map(|()| liveness.judge(&info))
+    }
+
+    #[test]
+    fn silence_is_questioned_and_then_fatal_within_the_timeout() {
+        assert_eq!(verdicts(1, |_| {}), [Alive, Quiet, Quiet, Quiet, Quiet, Quiet, Quiet, Dead]);
+        assert_eq!(verdicts(10, |_| {}), [Alive, Alive, Alive, Alive, Quiet, Quiet, Quiet, Dead]);
+    }
+
+    #[test]
+    fn only_a_closed_window_whose_probes_are_answered_excuses_it() {
+        // The window, unacknowledged segments, unanswered probes, and the age of the last ACK.
+        for (state, is_dead) in [
+            ((0, 0, 2, 0), false),
+            ((1000, 0, 0, 0), false),
+            ((0, 0, 3, 0), true),
+            // Nothing leaves, since this end's own link is down.
+            ((65_536, 0, 0, 0), true),
+            ((0, 1, 0, 500), false),
+            ((0, 1, 0, 501), true),
+            ((1000, 1, 0, 500), true),
+        ] {
+            let [.., last] = verdicts(1, |it| {
+                (it.tcpi_notsent_bytes, it.tcpi_last_data_sent) = (5000, 500);
+                (it.tcpi_snd_wnd, it.tcpi_unacked, it.tcpi_probes, it.tcpi_last_ack_recv) = state;
+            });
+            assert_eq!(last == Dead, is_dead, "{state:?}");
+        }
+    }
+}
