@@ -62,6 +62,10 @@ impl<B: AsMut<[u8]>> Writer<B> {
     }
 
     /// Sends the pending value, if there is one.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Link::try_send`]. The value stays pending.
     pub fn try_flush<Q: QueuePair, C: CompletionQueue, T: Bulk>(
         &mut self,
         link: &Link<Q, C, T>,
@@ -74,6 +78,10 @@ impl<B: AsMut<[u8]>> Writer<B> {
     }
 
     /// Sends the pending value and closes. Succeeds once the reader has seen the last value.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`try_flush`](Self::try_flush) and [`Link::try_close`].
     pub fn try_close<Q: QueuePair, C: CompletionQueue, T: Bulk>(
         &mut self,
         link: &Link<Q, C, T>,
@@ -138,6 +146,10 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Reader<B> {
 
     /// Asks the writer to stop, and succeeds once it has. Values that arrive until then are
     /// taken as usual.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`try_refresh`](Self::try_refresh) and [`Link::try_close`].
     pub fn try_close<Q: QueuePair, C: CompletionQueue, T: Bulk>(
         &mut self,
         link: &Link<Q, C, T>,

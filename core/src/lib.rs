@@ -28,6 +28,7 @@
 //! ```
 
 #![no_std]
+#![warn(clippy::missing_errors_doc)]
 
 mod error;
 mod flow;

@@ -123,6 +123,10 @@ impl Params {
     }
 
     /// Checks each field against its stated limits.
+    ///
+    /// # Errors
+    ///
+    /// The first field that is out of range, with its limits.
     pub const fn validate(&self) -> Result<(), SetupError> {
         if let Err(error) = validate_sizes(self.ring_size, self.max_message, self.receives) {
             return Err(error);

@@ -94,6 +94,10 @@ impl<Q: Queues> Description<Q> {
 
     /// Copies a description out of `bytes`, which need no alignment. This checks only the header,
     /// since the addresses may still have to be translated.
+    ///
+    /// # Errors
+    ///
+    /// What is wrong with the header, or [`Invalid::Truncated`].
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Invalid> {
         let (header, _) = Header::read_from_prefix(bytes).map_err(|_| Invalid::Truncated)?;
         header.check::<Q>()?;
@@ -104,6 +108,10 @@ impl<Q: Queues> Description<Q> {
 
     /// Replaces each address that the CPU uses with `locate(area, address, bytes)`. Those that the
     /// device uses stay. If `locate` gives `None`, the description is left as it was.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid::Null`] or [`Invalid::Unreachable`], with the area.
     pub fn translate(
         &mut self,
         mut locate: impl FnMut(Area, u64, u64) -> Option<u64>,
@@ -124,6 +132,10 @@ impl<Q: Queues> Description<Q> {
     ///
     /// Whatever else is untrue of a description that passes, a link that runs from it does not
     /// panic, and touches no memory outside the [areas](Area) that it names.
+    ///
+    /// # Errors
+    ///
+    /// The first field or area that is wrong.
     pub fn validate(&self) -> Result<(), Invalid> {
         let Self { magic, version, size, provider, ref link, ref queues } = *self;
         Header { magic, version, size, provider }.check::<Q>()?;

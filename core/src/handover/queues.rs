@@ -21,6 +21,10 @@ pub trait Queues: Copy + FromBytes + IntoBytes + Immutable {
     fn area(&mut self, area: Area) -> Option<(&mut u64, u64)>;
 
     /// Checks every field, and touches nothing.
+    ///
+    /// # Errors
+    ///
+    /// The first field or area that is wrong.
     fn validate(&self) -> Result<QueueSummary, Invalid>;
 }
 
@@ -89,6 +93,10 @@ impl Area {
     ];
 
     /// Makes a pointer of `start`, if it is aligned to 8 and this CPU can address `bytes` there.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid::Unreachable`], [`Invalid::Misaligned`] or [`Invalid::Null`].
     pub fn pointer(self, start: u64, bytes: u64) -> Result<NonNull<u8>, Invalid> {
         let end = start.checked_add(bytes).and_then(|end| usize::try_from(end).ok());
         require(end.is_some() && isize::try_from(bytes).is_ok(), Invalid::Unreachable(self))?;

@@ -20,6 +20,10 @@ use crate::wire::{RECEIVE_BYTES, record};
 impl LinkDescription {
     /// Checks every field against the others, and against the queue pair's `limits`. It reads
     /// nothing but the description.
+    ///
+    /// # Errors
+    ///
+    /// The first field or area that is wrong.
     pub fn validate(&self, limits: &Limits) -> Result<(), Invalid> {
         self.restore(limits).map(drop)
     }

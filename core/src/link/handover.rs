@@ -53,6 +53,10 @@ impl<Q: QueuePair, C: CompletionQueue> Link<Q, C> {
     /// Carries on where [`hand_over`](Self::hand_over) left off. It touches neither the
     /// memory nor the queues.
     ///
+    /// # Errors
+    ///
+    /// Those of [`LinkDescription::validate`], or that `qp` has another id.
+    ///
     /// # Safety
     ///
     /// If the description is accepted:

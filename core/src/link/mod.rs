@@ -69,6 +69,11 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
 
     /// Sends one message at once, behind any that were committed. On success its notification
     /// has been posted; on [`Error::WouldBlock`] it has not been queued.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WouldBlock`] for want of room, a credit or a send-queue slot. [`Error::TooLarge`],
+    /// [`Error::Reserved`], [`Error::Shutdown`], or the link's failure.
     #[inline(always)]
     pub fn try_send(&self, message: &[u8]) -> Result<(), Error> {
         self.with(|engine| engine.send(message))
@@ -98,6 +103,11 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
 
     /// Reserves room for a message of up to `len` bytes. One slot can be open at a time. If the
     /// ring is full, committed messages are flushed.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WouldBlock`] for want of room. [`Error::TooLarge`], [`Error::Reserved`],
+    /// [`Error::Shutdown`], or the link's failure.
     #[inline(always)]
     pub fn try_reserve(&self, len: usize) -> Result<Slot<'_>, Error> {
         let path = self.with(|engine| engine.make_room(len))?;
@@ -107,8 +117,11 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
 
     /// Posts all committed messages as one batch, and any returns that are due.
     ///
+    /// # Errors
+    ///
     /// [`Error::WouldBlock`] means that some of this awaits a credit or a send-queue slot. Repeat
-    /// the call until it succeeds before ceasing to poll, or the peer may wait for ever.
+    /// the call until it succeeds before ceasing to poll, or the peer may wait for ever. Any other
+    /// error is the link's failure.
     #[inline(always)]
     pub fn try_flush(&self) -> Result<(), Error> {
         self.with(Engine::flush)
@@ -116,6 +129,10 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
 
     /// Takes the next message. `None` is the clean end of the peer's messages. After a failure,
     /// what was delivered before it comes first.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WouldBlock`] if none has arrived, or the link's failure.
     #[inline(always)]
     pub fn try_recv(&self) -> Result<Option<Message<'_>>, Error> {
         let record = self.with(Engine::receive)?;
@@ -132,6 +149,10 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
     }
 
     /// Takes all completions and posts what is due, committed messages included.
+    ///
+    /// # Errors
+    ///
+    /// The link's failure, unless it had closed by then.
     pub fn poll(&self) -> Result<(), Error> {
         self.with(|engine| {
             engine.drain();
@@ -145,17 +166,29 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
     }
 
     /// Asks the device for one wake-up, at the next completion. Polled data makes none.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Provider`] if the device cannot be reached.
     pub fn arm(&self) -> Result<(), Error> {
         self.with(|engine| engine.cq.arm()).map_err(Error::Provider)
     }
 
     /// Ends this direction behind the messages already committed. Receiving goes on.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Reserved`] while a slot is open.
     pub fn shutdown(&self) -> Result<(), Error> {
         self.with(Engine::shutdown)
     }
 
     /// Shuts down, and succeeds once the peer's device has all of this end's messages and its
     /// FIN. The peer then reads to a clean end, whatever becomes of this end.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WouldBlock`] until then, [`Error::Reserved`], or the link's failure.
     pub fn try_shutdown(&self) -> Result<(), Error> {
         self.with(Engine::deliver_fin)
     }
@@ -163,6 +196,9 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
     /// Shuts down, and succeeds once each end has consumed all of the other's messages. The
     /// queue pair may then be destroyed.
     ///
+    /// # Errors
+    ///
+    /// [`Error::WouldBlock`] until then, [`Error::Reserved`], or the link's failure.
     /// [`Error::Unread`] does no harm: receive and drop the messages, and call this again.
     pub fn try_close(&self) -> Result<(), Error> {
         self.with(Engine::close)
@@ -233,6 +269,10 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
     }
 
     /// Stops the queue pair. Only after this succeeds may the link's memory be freed or reused.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Provider`] if the device may still be at work.
     pub fn stop(&self) -> Result<(), Error> {
         self.with(Engine::stop)
     }

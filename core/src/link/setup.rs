@@ -47,7 +47,11 @@ unsafe impl<Q: Send, C: Send> Send for Setup<Q, C> {}
 
 impl<Q: QueuePair, C: CompletionQueue> Setup<Q, C> {
     /// Checks the parameters against the device, clears the memory and posts the receives.
-    /// On an error, nothing has been posted.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Params::validate`], a depth or notify mode that the device lacks, or
+    /// [`SetupError::Memory`]. Nothing has been posted.
     ///
     /// # Safety
     ///
@@ -112,6 +116,10 @@ impl<Q: QueuePair, C: CompletionQueue> Setup<Q, C> {
 
     /// Advances the handshake, and returns whether it is complete. Call it only once the
     /// connection is established. `false` means that the completion queue was found empty.
+    ///
+    /// # Errors
+    ///
+    /// Why the two ends do not fit together, or [`SetupError::Link`] if the connection failed.
     pub fn poll(&mut self) -> Result<bool, SetupError> {
         if self.stage == Stage::Unconnected {
             self.stage = Stage::AwaitingHello;

@@ -3,6 +3,7 @@
 //! The caller checks for room once, posts without failure, and rings once, so a sequence of
 //! requests is never half posted. Discovery and connection are outside these traits.
 
+pub mod barrier;
 mod completion;
 mod limits;
 mod request;
@@ -49,6 +50,10 @@ pub unsafe trait QueuePair {
 
     /// Posts a WRITE with an immediate, and [rings](Self::ring). This is all that most messages
     /// take, so a type that chooses among providers overrides it to choose once.
+    ///
+    /// # Errors
+    ///
+    /// Those of `ring`.
     ///
     /// # Safety
     ///
@@ -147,10 +152,18 @@ pub unsafe trait QueuePair {
 
     /// Hands the requests posted since the last call to the device. Does nothing if there are
     /// none.
+    ///
+    /// # Errors
+    ///
+    /// Why the device did not get them. The link then fails.
     fn ring(&mut self) -> Result<(), Fault>;
 
     /// Ends the device's work for good. Outstanding requests and receives need not complete.
     /// After success, further calls succeed and do nothing, and nothing more may be posted.
+    ///
+    /// # Errors
+    ///
+    /// Why the device may still be at work. Posted memory must then not be freed.
     fn stop(&mut self) -> Result<(), Fault>;
 }
 
@@ -175,5 +188,9 @@ pub unsafe trait CompletionQueue {
 
     /// Asks for one wake-up at the next completion. One that arrived earlier wakes nobody, so
     /// poll again before sleeping.
+    ///
+    /// # Errors
+    ///
+    /// Why the device could not be asked.
     fn arm(&mut self) -> Result<(), Fault>;
 }

@@ -85,6 +85,10 @@ impl Token {
     }
 
     /// Reads exactly what [`to_bytes`](Self::to_bytes) made.
+    ///
+    /// # Errors
+    ///
+    /// [`Refusal::MalformedToken`] for another length or version, or a range that wraps.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Refusal> {
         let wire = Wire::read_from_bytes(bytes).map_err(|_| Refusal::MalformedToken)?;
         if wire.version != VERSION || wire.addr.get().checked_add(wire.len.get()).is_none() {

@@ -4,6 +4,7 @@
 
 #![no_std]
 #![allow(clippy::missing_safety_doc, reason = "the comments are written for the C header")]
+#![warn(clippy::missing_errors_doc)]
 
 mod channel;
 mod platform;

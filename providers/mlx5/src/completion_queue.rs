@@ -43,6 +43,10 @@ unsafe impl<P: Send> Send for Mlx5CompletionQueue<P> {}
 impl<P: Platform> Mlx5CompletionQueue<P> {
     /// Takes over a completion queue. It touches neither the queue nor the device.
     ///
+    /// # Errors
+    ///
+    /// The field of the description that is wrong.
+    ///
     /// # Safety
     ///
     /// If the description is accepted:

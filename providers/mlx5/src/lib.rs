@@ -36,6 +36,7 @@
 //! ```
 
 #![no_std]
+#![warn(clippy::missing_errors_doc)]
 
 #[cfg(feature = "std")]
 extern crate std;

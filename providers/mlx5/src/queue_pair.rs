@@ -50,6 +50,10 @@ unsafe impl<P: Send> Send for Mlx5QueuePair<P> {}
 impl<P: Platform> Mlx5QueuePair<P> {
     /// Takes over a queue pair. It touches neither the queues nor the device.
     ///
+    /// # Errors
+    ///
+    /// The field of the description that is wrong.
+    ///
     /// # Safety
     ///
     /// If the description is accepted:

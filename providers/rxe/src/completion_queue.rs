@@ -9,6 +9,10 @@ use crate::{BadDescription, CompletionQueueDescription};
 /// The system call behind a [`CompletionQueue`]. An error is an `errno`.
 pub trait Alarm {
     /// Asks for one wake-up at the next completion: `REQ_NOTIFY_CQ`.
+    ///
+    /// # Errors
+    ///
+    /// The `errno` of the command.
     fn arm(&mut self) -> Result<(), i32>;
 }
 
@@ -22,6 +26,10 @@ pub struct CompletionQueue<A> {
 
 impl<A> CompletionQueue<A> {
     /// Takes over a completion queue. This checks the description, and touches no ring.
+    ///
+    /// # Errors
+    ///
+    /// What is wrong with the description.
     ///
     /// # Safety
     ///

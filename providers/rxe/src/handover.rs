@@ -107,6 +107,10 @@ impl Queues {
 
 /// Validates a description, and runs its link. It touches nothing that the description names.
 ///
+/// # Errors
+///
+/// The first field or area that is wrong.
+///
 /// # Safety
 ///
 /// If the description is accepted, it is one that this process handed over, and nothing else

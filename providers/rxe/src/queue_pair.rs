@@ -14,10 +14,18 @@ use crate::{BadDescription, QueuePairDescription};
 /// The system calls behind a [`QueuePair`]. An error is an `errno`.
 pub trait Doorbell {
     /// Makes the kernel look at the send queue: `POST_SEND` with no requests.
+    ///
+    /// # Errors
+    ///
+    /// The `errno` of the command.
     fn ring(&mut self) -> Result<(), i32>;
 
     /// Ends the kernel's work on the queue pair and waits for that: `DESTROY_QP`. The error state
     /// is not enough, as rxe enters it while a packet may still be being copied.
+    ///
+    /// # Errors
+    ///
+    /// The `errno` of the command.
     fn stop(&mut self) -> Result<(), i32>;
 }
 
@@ -38,6 +46,10 @@ pub struct QueuePair<D> {
 
 impl<D> QueuePair<D> {
     /// Takes over a queue pair. This checks the description, and touches no ring.
+    ///
+    /// # Errors
+    ///
+    /// What is wrong with the description.
     ///
     /// # Safety
     ///

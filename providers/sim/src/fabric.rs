@@ -47,6 +47,10 @@ unsafe impl Send for Fabric {}
 
 impl Fabric {
     /// Connects two fresh queue pairs.
+    ///
+    /// # Errors
+    ///
+    /// The depth or inline limit that is out of range.
     pub fn new(options: Options) -> Result<Self, Error> {
         endpoint::check(options.limits(), options.transport)?;
         let ends = [Endpoint::new(&options), Endpoint::new(&options)];
@@ -54,6 +58,10 @@ impl Fabric {
     }
 
     /// Gives one side limits of its own, before it posts anything.
+    ///
+    /// # Errors
+    ///
+    /// The limit or capability that is out of range, or [`Error::InUse`] once work has been posted.
     pub fn set_limits(&mut self, side: Side, limits: Limits) -> Result<(), Error> {
         endpoint::check(limits, self.options.transport)?;
         if !self.end(side).is_unused() || self.end(side.peer()).counters.requests() > 0 {
@@ -64,6 +72,11 @@ impl Fabric {
     }
 
     /// Registers `len` bytes at `start` with one side.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Registrations`] if the side has no more, or [`Error::Access`] for rights that no
+    /// device grants.
     ///
     /// # Safety
     ///

@@ -26,6 +26,7 @@
 //! ```
 
 #![no_std]
+#![warn(clippy::missing_errors_doc)]
 
 mod delivery;
 mod dice;

@@ -21,6 +21,10 @@ pub struct CompletionQueue<O> {
 impl<O> CompletionQueue<O> {
     /// Takes over a completion queue. This checks the description, and touches no ring.
     ///
+    /// # Errors
+    ///
+    /// What is wrong with the description.
+    ///
     /// # Safety
     ///
     /// If the description passes, it is true of a siw completion queue. The ring stays mapped

@@ -21,9 +21,17 @@ pub trait Doorbell {
     ///
     /// siw answers `ENOTCONN` both without a connection and while the queue pair is locked for a
     /// moment, so try again for a short while before reporting that.
+    ///
+    /// # Errors
+    ///
+    /// The `errno` of the command.
     fn ring(&mut self) -> Result<(), i32>;
 
     /// Ends the kernel's work on the queue pair and waits for that: `DESTROY_QP`.
+    ///
+    /// # Errors
+    ///
+    /// The `errno` of the command.
     fn stop(&mut self) -> Result<(), i32>;
 }
 
@@ -45,6 +53,10 @@ pub struct QueuePair<D> {
 
 impl<D> QueuePair<D> {
     /// Takes over a queue pair. This checks the description, and touches no ring.
+    ///
+    /// # Errors
+    ///
+    /// What is wrong with the description.
     ///
     /// # Safety
     ///

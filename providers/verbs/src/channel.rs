@@ -23,6 +23,10 @@ unsafe impl Sync for CompletionChannel {}
 
 impl CompletionChannel {
     /// Creates a channel.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Os`] if the kernel refuses, or [`Error::Forked`] in a forked child.
     pub fn new(context: &Arc<Context>) -> Result<Self> {
         context.generation().check()?;
         // SAFETY: the context is open.

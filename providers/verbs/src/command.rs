@@ -12,9 +12,9 @@ mod queue_pair;
 mod ring;
 
 use std::io;
-use std::os::fd::AsRawFd;
 
-use zerocopy::{FromZeros, IntoBytes};
+use rustix::io::Errno;
+use zerocopy::{FromZeros, Immutable, IntoBytes};
 
 pub use completion_queue::KernelCq;
 pub use queue_pair::KernelQp;
@@ -24,6 +24,10 @@ use crate::{Context, DriverKind, Error, Result};
 use abi::{Header, Request};
 
 /// Refuses a device unless it has this driver, at this version of the driver's interface.
+///
+/// # Errors
+///
+/// [`Error::Unsupported`], with the reason.
 pub fn require_driver(context: &Context, kind: DriverKind, abi_version: u32) -> Result<()> {
     let device = context.device();
     let reason = match device.abi_version {
@@ -44,11 +48,12 @@ fn execute<R: Request>(
     context: &Context,
     build: impl FnOnce(u64) -> R,
 ) -> Result<R::Response, i32> {
-    #[repr(C)]
+    #[derive(IntoBytes, Immutable)]
+    #[repr(C, packed)]
     struct Message<R>(Header, R);
 
     if !context.generation().is_current() {
-        return Err(libc::EACCES);
+        return Err(Errno::ACCESS.raw_os_error());
     }
     let mut response = R::Response::new_zeroed();
     let address = response.as_mut_bytes().as_mut_ptr().expose_provenance();
@@ -59,12 +64,8 @@ fn execute<R: Request>(
         response_words: (size_of::<R::Response>() / 4) as u16,
     };
     let message = Message(header, build(address as u64));
-    let fd = context.command_fd().as_raw_fd();
-    // SAFETY: the kernel reads `message`, and writes at most `response_words` to `response`,
-    // for which any bytes are valid.
-    if unsafe { libc::write(fd, (&raw const message).cast(), len) } < 0 {
-        return Err(io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO));
-    }
+    // The kernel writes at most `response_words` to `response`, for which any bytes are valid.
+    rustix::io::write(context.command_fd(), message.as_bytes()).map_err(Errno::raw_os_error)?;
     Ok(response)
 }
 

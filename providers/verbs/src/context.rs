@@ -11,6 +11,10 @@ use crate::events::Watchers;
 use crate::{Device, Error, Generation, Result, os};
 
 /// The names of this machine's RDMA devices, sorted. There may be none.
+///
+/// # Errors
+///
+/// [`Error::Library`] without libibverbs, or [`Error::Os`] if the kernel refuses.
 pub fn device_names() -> Result<Vec<String>> {
     Ok(DeviceList::get()?.names())
 }
@@ -24,6 +28,10 @@ pub struct Context {
 
 impl Context {
     /// Opens a device, or shares the context that this process already has for it.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`device_names`], [`Error::NoDevice`] or [`Error::UnknownDevice`].
     pub fn open(name: &str) -> Result<Arc<Self>> {
         static OPEN: Mutex<Vec<Weak<Context>>> = Mutex::new(Vec::new());
 

@@ -21,6 +21,11 @@ unsafe impl Sync for ProtectionDomain {}
 
 impl ProtectionDomain {
     /// Allocates a domain.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Os`](crate::Error::Os) if the kernel refuses, or
+    /// [`Error::Forked`](crate::Error::Forked) in a forked child.
     pub fn new(context: &Arc<Context>) -> Result<Arc<Self>> {
         context.generation().check()?;
         // SAFETY: the context is open.

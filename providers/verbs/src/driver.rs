@@ -27,6 +27,11 @@ pub unsafe trait Driver {
     type Qp: DeviceQp;
 
     /// Creates a completion queue of at least `entries`, with a channel of its own.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::DeviceLimit`](crate::Error::DeviceLimit) for too many entries, or why the driver
+    /// refused.
     fn create_cq(context: &Arc<Context>, entries: u32) -> Result<Self::Cq>;
 
     /// Creates a reliable queue pair with one segment per request, which reports to `cq` and keeps
@@ -34,6 +39,11 @@ pub unsafe trait Driver {
     ///
     /// It has at least the depths in `sizes`, or the error names the device's limit. Receives may
     /// be posted once connection set-up says so.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::DeviceLimit`](crate::Error::DeviceLimit) for too deep a queue, or why the driver
+    /// refused.
     fn create_qp(
         domain: &Arc<ProtectionDomain>,
         cq: &Self::Cq,
@@ -48,6 +58,11 @@ pub trait DeviceCq: CompletionQueue + fmt::Debug + Send + Any {
 
     /// Reads, acknowledges and counts the waiting events, without blocking. Call it after a
     /// wake-up and before arming again.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Os`](crate::Error::Os) if the kernel refuses, or
+    /// [`Error::Forked`](crate::Error::Forked) in a forked child.
     fn take_events(&mut self) -> Result<u32>;
 
     /// How many entries it holds.
@@ -61,6 +76,11 @@ pub trait DeviceCq: CompletionQueue + fmt::Debug + Send + Any {
 /// dropping it stops it.
 pub trait DeviceQp: QueuePair + fmt::Debug + Send + Any {
     /// Changes the attributes in `mask`, as `ibv_modify_qp` does.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Os`](crate::Error::Os) if the kernel refuses, or
+    /// [`Error::Forked`](crate::Error::Forked) in a forked child.
     fn modify(&mut self, attr: &ibv_qp_attr, mask: ibv_qp_attr_mask) -> Result<()>;
 
     /// Called once it is ready to send: the time to ask the device about in-order placement.
@@ -89,6 +109,10 @@ impl QueueSizes {
     }
 
     /// Refuses depths that are too large for `device`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::DeviceLimit`](crate::Error::DeviceLimit), with the limit.
     pub fn check(self, device: &Device) -> Result<()> {
         let limit = device.limits.max_qp_wr.into();
         device.check("send queue entries", self.send_depth.into(), limit)?;

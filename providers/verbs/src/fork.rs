@@ -33,7 +33,11 @@ impl Generation {
         self.0 == FORKS.load(Relaxed)
     }
 
-    /// Fails with [`Error::Forked`] in a child.
+    /// Succeeds in the process that this value came from.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Forked`] in a child.
     #[inline]
     pub fn check(self) -> Result<()> {
         if self.is_current() { Ok(()) } else { Err(Error::Forked) }

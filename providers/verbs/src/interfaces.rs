@@ -2,17 +2,15 @@
 
 use std::iter;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::os::unix::net::UnixDatagram;
 use std::ptr::null_mut;
 
 use crate::{Result, os};
 
 pub(crate) fn name(index: u32) -> Option<String> {
-    let mut name = [0; libc::IF_NAMESIZE];
-    // SAFETY: the buffer has the size that the call needs, and holds a C string after success.
-    unsafe {
-        let found = !libc::if_indextoname(index, name.as_mut_ptr()).is_null();
-        found.then(|| os::string(name.as_ptr()))
-    }
+    // Any socket will do for the question.
+    let socket = UnixDatagram::unbound().ok()?;
+    rustix::net::netdevice::index_to_name(socket, index).ok()
 }
 
 /// The first interface with this Ethernet address.
@@ -85,6 +83,11 @@ pub(crate) unsafe fn socket_address(address: *const libc::sockaddr) -> Option<So
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_interface_is_found_by_its_index() {
+        assert_eq!([name(1).as_deref(), name(0).as_deref()], [Some("lo"), None]);
+    }
 
     #[test]
     fn an_interface_is_found_by_its_ethernet_address() {

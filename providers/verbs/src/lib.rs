@@ -21,6 +21,8 @@
 //! }
 //! ```
 
+#![warn(clippy::missing_errors_doc)]
+
 mod channel;
 // Shared with the rxe and siw crates, which is why they pin this one's version. Not API.
 #[doc(hidden)]

@@ -1,9 +1,11 @@
 //! The C calling conventions, as results.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
+
+use rustix::io::Errno;
 
 use crate::{Error, Result};
 
@@ -33,25 +35,33 @@ pub(crate) fn warn_if_leaked(object: &'static str, code: c_int) {
     }
 }
 
+/// For `map_err`, on a call that rustix makes.
+pub(crate) fn failed(action: &'static str) -> impl FnOnce(Errno) -> Error {
+    move |errno| Error::os(action, errno.into())
+}
+
+/// # Safety
+///
+/// The span is a mapping that nothing uses any more.
+pub(crate) unsafe fn unmap(object: &'static str, start: *mut c_void, len: usize) {
+    // SAFETY: the caller's promise.
+    if let Err(errno) = unsafe { rustix::mm::munmap(start, len) } {
+        warn_if_leaked(object, errno.raw_os_error());
+    }
+}
+
 pub(crate) fn set_nonblocking(fd: BorrowedFd<'_>) -> Result<()> {
-    // SAFETY: the descriptor is open, and these commands touch no memory.
-    let code = unsafe {
-        let flags = libc::fcntl(fd.as_raw_fd(), libc::F_GETFL);
-        libc::fcntl(fd.as_raw_fd(), libc::F_SETFL, flags | libc::O_NONBLOCK)
-    };
-    check("make a descriptor non-blocking", code)
+    rustix::io::ioctl_fionbio(fd, true).map_err(failed("make a descriptor non-blocking"))
 }
 
 /// Reads one event record from a non-blocking descriptor, if one is waiting.
 pub(crate) fn read_record<const N: usize>(fd: BorrowedFd<'_>) -> io::Result<Option<[u8; N]>> {
     let mut record = [0; N];
-    // SAFETY: the buffer has room for `N` bytes.
-    let read = unsafe { libc::read(fd.as_raw_fd(), record.as_mut_ptr().cast(), N) };
-    match usize::try_from(read).map_err(|_| io::Error::last_os_error()) {
+    match rustix::io::read(fd, &mut record) {
         Ok(read) if read == N => Ok(Some(record)),
         Ok(_) => Err(io::ErrorKind::UnexpectedEof.into()),
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
-        Err(error) => Err(error),
+        Err(Errno::AGAIN) => Ok(None),
+        Err(errno) => Err(errno.into()),
     }
 }
 

@@ -104,11 +104,19 @@ pub enum GidKind {
 
 impl Context {
     /// Describes every port.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`port`](Self::port).
     pub fn ports(&self) -> Result<Vec<Port>> {
         (1..=self.device().port_count).map(|number| self.port(number)).collect()
     }
 
     /// Describes one port.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Os`](crate::Error::Os) if there is no such port, or it cannot be queried.
     pub fn port(&self, number: u8) -> Result<Port> {
         let mut attr = sys::ibv_port_attr::default();
         // SAFETY: the context is open, and `attr` is writable.
@@ -161,6 +169,10 @@ impl Context {
 impl Port {
     /// The IP addresses by which rdma_cm reaches it, apart from link-local ones. An InfiniBand
     /// port's are on IPoIB interfaces, which are not listed.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Os`](crate::Error::Os) if the interfaces cannot be listed.
     pub fn ip_addresses(&self) -> Result<Vec<IpAddr>> {
         let ours = |name: &str| self.gids.iter().any(|gid| gid.interface.as_deref() == Some(name));
         interfaces::addresses(ours)

@@ -25,6 +25,11 @@ unsafe impl Sync for LibraryCq {}
 
 impl LibraryCq {
     /// Creates a queue with `ibv_create_cq`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::DeviceLimit`] for too many entries, [`Error::LockedMemory`], [`Error::Os`] if the
+    /// kernel refuses, or [`Error::Forked`] in a forked child.
     pub fn new(context: &Arc<Context>, entries: u32) -> Result<Arc<Self>> {
         context.device().check_cq(entries)?;
         let channel = CompletionChannel::new(context)?;
@@ -72,6 +77,10 @@ impl LibraryCq {
     }
 
     /// Reads, acknowledges and counts the waiting events, without blocking.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Os`] if the kernel refuses, or [`Error::Forked`] in a forked child.
     pub fn take_events(&self) -> Result<u32> {
         let context = self.channel.context();
         context.generation().check()?;
@@ -156,6 +165,10 @@ impl LibraryQp {
     }
 
     /// Calls `ibv_modify_qp`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Os`] if the kernel refuses, or [`Error::Forked`] in a forked child.
     pub fn modify(&mut self, attr: &ibv_qp_attr, mask: ibv_qp_attr_mask) -> Result<()> {
         const ACTION: &str = "change a queue pair's state";
         let context = self.domain.context();
@@ -181,6 +194,10 @@ impl LibraryQp {
     }
 
     /// Destroys it, after which the device touches none of its memory. Repeating does nothing.
+    ///
+    /// # Errors
+    ///
+    /// [`Fault::Stop`] if the kernel refuses, or in a forked child.
     pub fn destroy(&mut self) -> Result<(), Fault> {
         let Some(qp) = self.qp else { return Ok(()) };
         let context = self.domain.context();

@@ -79,6 +79,10 @@ pub unsafe trait Platform {
     /// Makes the device stop work on a queue pair, and returns once it has. That takes a command
     /// to the device, which only the creator of the queues can give, so the default refuses with
     /// `EOPNOTSUPP`.
+    ///
+    /// # Errors
+    ///
+    /// [`Fault::Stop`] if the device may still be at work.
     fn stop(&mut self, queue_pair: u32) -> Result<(), Fault> {
         let _ = queue_pair;
         Err(Fault::Stop(NOT_SUPPORTED))

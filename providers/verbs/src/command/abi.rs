@@ -1,9 +1,10 @@
 //! The commands of `ib_user_verbs.h`, in the CPU's byte order.
 
 use rdma_core_sys::{ibv_ah_attr, ibv_qp_attr};
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// Precedes every request. A word is four bytes, and the request's count includes this header.
+#[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct Header {
     pub command: u32,
@@ -12,7 +13,7 @@ pub(super) struct Header {
 }
 
 /// `IntoBytes` proves that a request has no padding.
-pub(super) trait Request: IntoBytes {
+pub(super) trait Request: IntoBytes + Immutable {
     const COMMAND: u32;
     type Response: FromBytes + IntoBytes;
 }
@@ -39,7 +40,7 @@ requests! {
     28: PostSend, 24 => u32, 4;
 }
 
-#[derive(IntoBytes)]
+#[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct CreateCq {
     pub response: u64,
@@ -50,7 +51,7 @@ pub(super) struct CreateCq {
     pub reserved: u32,
 }
 
-#[derive(FromBytes, IntoBytes)]
+#[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct CreatedCq {
     pub handle: u32,
@@ -58,7 +59,7 @@ pub(super) struct CreatedCq {
     pub driver: [u8; 16],
 }
 
-#[derive(IntoBytes)]
+#[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct DestroyCq {
     pub response: u64,
@@ -66,14 +67,14 @@ pub(super) struct DestroyCq {
     pub reserved: u32,
 }
 
-#[derive(IntoBytes)]
+#[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct NotifyCq {
     pub handle: u32,
     pub solicited_only: u32,
 }
 
-#[derive(Default, FromBytes, IntoBytes)]
+#[derive(Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct Capacities {
     pub send_depth: u32,
@@ -83,7 +84,7 @@ pub(super) struct Capacities {
     pub max_inline: u32,
 }
 
-#[derive(Default, IntoBytes)]
+#[derive(Default, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct CreateQp {
     pub response: u64,
@@ -99,7 +100,7 @@ pub(super) struct CreateQp {
     pub reserved: u8,
 }
 
-#[derive(FromBytes, IntoBytes)]
+#[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct CreatedQp {
     pub handle: u32,
@@ -109,7 +110,7 @@ pub(super) struct CreatedQp {
     pub driver: [u8; 32],
 }
 
-#[derive(IntoBytes)]
+#[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct DestroyQp {
     pub response: u64,
@@ -117,7 +118,7 @@ pub(super) struct DestroyQp {
     pub reserved: u32,
 }
 
-#[derive(IntoBytes)]
+#[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct PostSend {
     pub response: u64,
@@ -132,7 +133,7 @@ impl PostSend {
     pub(super) const REQUEST_SIZE: u32 = 56;
 }
 
-#[derive(IntoBytes)]
+#[derive(IntoBytes, Immutable)]
 #[repr(C)]
 struct Path {
     gid: [u8; 16],
@@ -170,7 +171,7 @@ impl Path {
 }
 
 /// The kernel ignores whatever `mask` leaves out.
-#[derive(IntoBytes)]
+#[derive(IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct ModifyQp {
     path: Path,

@@ -20,6 +20,12 @@ pub struct KernelCq {
 
 impl KernelCq {
     /// Creates a queue of at least `entries`, and returns it with the driver's response.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::DeviceLimit`](crate::Error::DeviceLimit) for too many entries,
+    /// [`Error::Os`](crate::Error::Os) if the kernel refuses, or
+    /// [`Error::Forked`](crate::Error::Forked) in a forked child.
     pub fn create(context: &Arc<Context>, entries: u32) -> Result<(Arc<Self>, [u8; 16])> {
         context.device().check_cq(entries)?;
         let channel = CompletionChannel::new(context)?;
@@ -37,7 +43,11 @@ impl KernelCq {
         Ok((Arc::new(cq), created.driver))
     }
 
-    /// Asks for one wake-up at the next completion. An error is an `errno`.
+    /// Asks for one wake-up at the next completion.
+    ///
+    /// # Errors
+    ///
+    /// The `errno` of the command.
     #[inline]
     pub fn arm(&self) -> Result<(), i32> {
         execute(self.channel.context(), |_| NotifyCq { handle: self.handle, solicited_only: 0 })
@@ -54,6 +64,11 @@ impl KernelCq {
     }
 
     /// Reads and counts the waiting events, without blocking.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Os`](crate::Error::Os) if the kernel refuses, or
+    /// [`Error::Forked`](crate::Error::Forked) in a forked child.
     pub fn take_events(&self) -> Result<u32> {
         self.channel.take_raw_events()
     }

@@ -25,6 +25,12 @@ pub struct KernelQp {
 impl KernelQp {
     /// Creates a queue pair with one segment per request and at least these sizes, the inline
     /// size included, and returns it with the driver's response.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::DeviceLimit`](crate::Error::DeviceLimit) for too deep a queue,
+    /// [`Error::Os`](crate::Error::Os) if the kernel refuses, or
+    /// [`Error::Forked`](crate::Error::Forked) in a forked child.
     pub fn create(
         domain: &Arc<ProtectionDomain>,
         cq: &Arc<KernelCq>,
@@ -70,6 +76,11 @@ impl KernelQp {
     }
 
     /// Changes the attributes in `mask`, as `ibv_modify_qp` does.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Os`](crate::Error::Os) if the kernel refuses, or
+    /// [`Error::Forked`](crate::Error::Forked) in a forked child.
     pub fn modify(&mut self, attr: &ibv_qp_attr, mask: ibv_qp_attr_mask) -> Result<()> {
         let context = self.domain.context();
         context.generation().check()?;
@@ -78,7 +89,11 @@ impl KernelQp {
             .map_err(failed("change a queue pair's state"))
     }
 
-    /// Makes the driver look at the mapped send queue. An error is an `errno`.
+    /// Makes the driver look at the mapped send queue.
+    ///
+    /// # Errors
+    ///
+    /// The `errno` of the command.
     #[inline]
     pub fn ring(&mut self) -> Result<(), i32> {
         let (handle, request_size) = (self.live_handle()?, PostSend::REQUEST_SIZE);
@@ -87,7 +102,10 @@ impl KernelQp {
     }
 
     /// Destroys it, after which the driver touches none of its memory. Repeating does nothing.
-    /// An error is an `errno`.
+    ///
+    /// # Errors
+    ///
+    /// The `errno` of the command.
     pub fn destroy(&mut self) -> Result<(), i32> {
         if let Some(handle) = self.handle {
             execute(self.domain.context(), |response| DestroyQp { response, handle, reserved: 0 })?;

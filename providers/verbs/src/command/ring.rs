@@ -1,16 +1,17 @@
 //! A driver's ring, mapped into this process.
 
-use std::os::fd::AsRawFd;
+use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use super::failed;
-use crate::{Context, Error, Generation, Result, os};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap};
+
+use crate::{Context, Generation, Result, os};
 
 /// Pages shared with a driver, which a forked child does not inherit. They stay valid after their
 /// queue has been destroyed.
 #[derive(Debug)]
 pub struct MappedRing {
-    start: *mut libc::c_void,
+    start: *mut c_void,
     len: usize,
     generation: Generation,
 }
@@ -22,22 +23,23 @@ unsafe impl Sync for MappedRing {}
 
 impl MappedRing {
     /// Maps the `len` bytes that a driver's response placed at `offset`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Os`](crate::Error::Os) if the kernel refuses, or
+    /// [`Error::Forked`](crate::Error::Forked) in a forked child.
     pub fn new(context: &Context, offset: u64, len: usize) -> Result<Self> {
-        const ACTION: &str = "map a queue's ring";
         let generation = context.generation();
         generation.check()?;
-        let offset = offset.try_into().map_err(|_| libc::EOVERFLOW).map_err(failed(ACTION))?;
-        let (fd, access) = (context.command_fd().as_raw_fd(), libc::PROT_READ | libc::PROT_WRITE);
+        let (fd, access) = (context.command_fd(), ProtFlags::READ | ProtFlags::WRITE);
         // SAFETY: a new mapping disturbs nothing.
-        let start = unsafe { libc::mmap(null_mut(), len, access, libc::MAP_SHARED, fd, offset) };
-        if start == libc::MAP_FAILED {
-            return Err(Error::last_os(ACTION));
-        }
+        let start = unsafe { mmap(null_mut(), len, access, MapFlags::SHARED, fd, offset) }
+            .map_err(os::failed("map a queue's ring"))?;
         let ring = Self { start, len, generation };
         // A child that posted or polled would corrupt its parent's queue.
         // SAFETY: the range is the mapping just made.
-        let code = unsafe { libc::madvise(start, len, libc::MADV_DONTFORK) };
-        os::check("keep a ring from forked children", code)?;
+        unsafe { madvise(start, len, Advice::LinuxDontFork) }
+            .map_err(os::failed("keep a ring from forked children"))?;
         Ok(ring)
     }
 
@@ -52,7 +54,7 @@ impl Drop for MappedRing {
         // In a child, something else may have taken these addresses.
         if self.generation.is_current() {
             // SAFETY: the mapping is ours, and is unmapped once.
-            os::warn_if_leaked("ring", unsafe { libc::munmap(self.start, self.len) });
+            unsafe { os::unmap("ring", self.start, self.len) };
         }
     }
 }

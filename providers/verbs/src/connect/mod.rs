@@ -87,6 +87,10 @@ impl Connection {
     /// Starts to connect to a [`Listener`].
     ///
     /// With rdma_cm, a loopback or wildcard address stands for a local device's own.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidOption`], or why the address cannot be dialled from this machine.
     pub fn dial(peer: SocketAddr, options: &Options) -> Result<Self> {
         options.check()?;
         Ok(match options.bootstrap {
@@ -101,6 +105,11 @@ impl Connection {
     }
 
     /// Advances until the device is known.
+    ///
+    /// # Errors
+    ///
+    /// Why the peer cannot be reached, or no device leads to it. [`Error::OutOfOrder`] at another
+    /// stage, or after a failure.
     pub fn poll_device(&mut self) -> Result<Option<Arc<Context>>> {
         let context = match self.begin()? {
             Phase::Resolving => self.handshake.poll_device()?,
@@ -112,6 +121,11 @@ impl Connection {
     }
 
     /// Readies a new queue pair of that device for receives to be posted.
+    ///
+    /// # Errors
+    ///
+    /// Why the queue pair cannot be readied. [`Error::OutOfOrder`] at another stage, or after a
+    /// failure.
     pub fn prepare(&mut self, qp: &mut dyn DeviceQp) -> Result<()> {
         let Phase::Resolved(context) = self.begin()? else {
             return Err(Error::OutOfOrder("prepare"));
@@ -124,6 +138,11 @@ impl Connection {
     /// Advances until both queue pairs can send. The first call sends or accepts the request.
     ///
     /// On siw, that call of the dialling end waits in the kernel for TCP to connect.
+    ///
+    /// # Errors
+    ///
+    /// Why the connection was not made, such as [`Error::NobodyListening`] or [`Error::Rejected`].
+    /// [`Error::OutOfOrder`] at another stage, or after a failure.
     pub fn poll_established(&mut self, qp: &mut dyn DeviceQp) -> Result<bool> {
         let context = match self.begin()? {
             Phase::Prepared(context) => self.handshake.start(&context, qp).map(|()| context)?,
@@ -146,6 +165,11 @@ impl Connection {
 
     /// Whether either end has disconnected, or the peer's process has ended. Once it has, stop
     /// waiting on the descriptor. A cut link or a crashed host does not show here.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Os`] if the connection's events cannot be read. [`Error::OutOfOrder`] at another
+    /// stage, or after a failure.
     pub fn poll_disconnected(&mut self) -> Result<bool> {
         let over = match self.begin()? {
             Phase::Established => self.handshake.poll_disconnected()?,
@@ -215,6 +239,11 @@ impl Listener {
     /// Listens on `address`. Port 0 picks a free port, and a wildcard covers every device.
     ///
     /// With rdma_cm, a loopback address is refused unless a device is attached to it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidOption`], [`Error::NoDeviceForAddress`], or [`Error::Os`], as for an address
+    /// in use.
     pub fn bind(address: SocketAddr, options: &Options) -> Result<Self> {
         options.check()?;
         let (socket, address) = match options.bootstrap {
@@ -230,6 +259,10 @@ impl Listener {
 
     /// Takes the next request, if one waits. It has a descriptor of its own, and outlives the
     /// listener.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Os`] if the kernel refuses, or [`Error::Forked`] in a forked child.
     pub fn poll(&mut self) -> Result<Option<Connection>> {
         self.generation.check()?;
         Ok(match &mut self.socket {
@@ -239,6 +272,10 @@ impl Listener {
     }
 
     /// The device of every request, if the address or the options settle that.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Context::open`].
     pub fn device(&self) -> Result<Option<Arc<Context>>> {
         let bound = match &self.socket {
             Socket::Cm(socket) => socket.device_name(),

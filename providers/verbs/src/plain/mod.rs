@@ -1,6 +1,5 @@
 //! The provider for any NIC, through `ibv_post_send` and `ibv_poll_cq`.
 
-mod barrier;
 mod batch;
 mod completion;
 mod order;

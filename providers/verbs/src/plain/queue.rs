@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use immring_core::provider::{
     Atomic, Capabilities, Fault, Flags, Imm, Limits, Local, QueuePair, Remote, Source, Ticket,
+    barrier,
 };
 use rdma_core_sys::{self as sys, ibv_qp_attr, ibv_qp_attr_mask, ibv_send_wr};
 
-use super::barrier;
 use super::batch::{Batch, Payload, segment};
 use super::order::Order;
 use crate::{
@@ -220,7 +220,7 @@ unsafe impl QueuePair for PlainQp {
     }
 
     fn acquire_barrier(&self) {
-        barrier::acquire();
+        barrier::read();
     }
 
     fn release_barrier(&self) {

@@ -96,6 +96,10 @@ struct RawQueue {
 
 impl Frame {
     /// Reads the frame that starts `bytes`, and gives its length. `None` asks for more bytes.
+    ///
+    /// # Errors
+    ///
+    /// What shows that the bytes are no frame.
     pub fn parse(bytes: &[u8]) -> Result<Option<(Self, usize)>, FrameError> {
         if bytes.iter().zip(MAGIC).any(|(&byte, magic)| byte != magic) {
             return Err(FrameError::Magic);

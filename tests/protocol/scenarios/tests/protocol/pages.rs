@@ -130,7 +130,7 @@ fn four_thousand_scattered_pages_of_32_kib_each_way() {
 
 #[test]
 fn pages_merge_only_where_they_adjoin_at_both_ends() {
-    let cases: [(&[(u64, u64, u32)], u64); 7] = [
+    let cases: [(&[_], u64); 7] = [
         (&[(0, 100, 8), (8, 108, 8), (16, 116, 8)], 1),
         (&[(0, 100, 8), (50, 0, 0), (8, 108, 0), (8, 108, 8), (9, 9, 0)], 2),
         (&[(0, 100, 8), (8, 116, 8), (16, 132, 8)], 3),
