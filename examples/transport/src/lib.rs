@@ -109,7 +109,7 @@ unsafe impl Endpoint for End {
         Ok(AnyCq::new(self.port.clone()))
     }
 
-    fn create_qp(&mut self, _: &mut AnyCq, params: &Params) -> Result<AnyQp> {
+    unsafe fn create_qp(&mut self, _: &mut AnyCq, params: &Params) -> Result<AnyQp> {
         self.port.depths = (params.send_depth, params.receives);
         Ok(AnyQp::new(self.port.clone()))
     }

@@ -107,7 +107,8 @@ impl TransportEnd {
         let attention = Arc::<Attention>::default();
         // A device may double the depths.
         let mut cq = endpoint.create_cq(2 * params.completions(), attention.clone()).unwrap();
-        let qp = endpoint.create_qp(&mut cq, &params).unwrap();
+        // SAFETY: all three stay in this end, whose calls take it mutably.
+        let qp = unsafe { endpoint.create_qp(&mut cq, &params) }.unwrap();
         let cq = Armable { cq, armed: false };
         Self { qp, cq, endpoint, domain, registered: Vec::new(), attention }
     }

@@ -222,9 +222,13 @@ impl Queues {
             (qp, cq, Some(inbox))
         } else {
             let mut cq = endpoint.create_cq(params.completions(), watcher)?;
-            (endpoint.create_qp(&mut cq, &params)?, cq, None)
+            // SAFETY: all three go into one connection, which is not `Sync`.
+            (unsafe { endpoint.create_qp(&mut cq, &params) }?, cq, None)
         };
-        let (memory, registrations) = memory::allocate(&device.domain, &params, endpoint.ring())?;
+        let (memory, registrations) = match endpoint.memory() {
+            Some(memory) => (memory, Vec::new()),
+            None => memory::allocate(&device.domain, &params)?,
+        };
         // SAFETY: the endpoint vouches for its queues. The memory is freed only once the queue pair
         // has stopped, and after an error here nothing has been posted.
         let setup = unsafe { Setup::new(qp, cq, memory, &params, role) }?;

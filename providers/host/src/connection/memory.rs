@@ -16,11 +16,10 @@ pub(crate) fn locked_bytes(params: &Params) -> usize {
         .sum()
 }
 
-/// Maps and registers a link's memory, apart from a `ring` that the transport has supplied.
+/// Maps and registers a link's memory.
 pub(super) fn allocate(
     domain: &Arc<dyn Domain>,
     params: &Params,
-    ring: Option<Region>,
 ) -> Result<(Memory, Vec<Registration>)> {
     let total = locked_bytes(params);
     let mapping = Arc::new(Mapping::new(total)?);
@@ -36,7 +35,7 @@ pub(super) fn allocate(
     let mut access = Access::LOCAL_WRITE | Access::REMOTE_WRITE;
     // The ring holds only what the peer itself has written, so reading it reveals nothing.
     access.set(Access::REMOTE_READ, params.readable_ring);
-    let exposed = ring.map_or_else(|| register(0, params.exposed_bytes(), access), Ok)?;
+    let exposed = register(0, params.exposed_bytes(), access)?;
     let private_at = params.exposed_bytes().next_multiple_of(page_size());
     let private = register(private_at, params.private_bytes(), Access::LOCAL_WRITE)?;
     Ok((Memory { exposed, private }, registrations))

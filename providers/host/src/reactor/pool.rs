@@ -1,7 +1,5 @@
 //! Admitting a hub's channels to completion queues, and waiting on those.
 
-#![forbid(unsafe_code)]
-
 use std::sync::{Arc, Mutex};
 
 use immring_core::provider::{CompletionQueue, QueuePair};
@@ -44,7 +42,8 @@ impl Pool {
     ) -> Result<(AnyQp, AnyCq, usize)> {
         let queue = self.queue_with_room(endpoint, device, params.completions())?;
         let mut member = Member::join(&self.shared, queue, params.completions(), watcher);
-        let qp = endpoint.create_qp(&mut lock(&self.shared).queues[queue].cq, params)?;
+        // SAFETY: a hub is not `Sync`, and its channels never leave it.
+        let qp = unsafe { endpoint.create_qp(&mut lock(&self.shared).queues[queue].cq, params) }?;
         member.route(qp.id());
         let inbox = member.inbox;
         Ok((qp, AnyCq::new(member), inbox))

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use immring_core::{Error as LinkError, Params, Region};
+use immring_core::{Error as LinkError, Memory, Params};
 
 use super::{AnyCq, AnyQp, Domain, Watcher};
 use crate::{Error, Result};
@@ -40,14 +40,19 @@ pub unsafe trait Endpoint: fmt::Debug + Send {
     /// Creates a queue pair with the depths in `params`, ready for receives to be posted. `cq` is
     /// this endpoint's, or that of another with the same [`DeviceInfo::device`].
     ///
+    /// # Safety
+    ///
+    /// No two of the queue pair, `cq` and this endpoint are ever in use at once, so they can share
+    /// state without a lock.
+    ///
     /// # Errors
     ///
     /// If the device lacks the resources.
-    fn create_qp(&mut self, cq: &mut AnyCq, params: &Params) -> Result<AnyQp>;
+    unsafe fn create_qp(&mut self, cq: &mut AnyCq, params: &Params) -> Result<AnyQp>;
 
-    /// Memory for the ring that the peer writes, if that cannot be just any: at least
-    /// [`Params::exposed_bytes`], with its remote key. It lives as long as the queue pair.
-    fn ring(&self) -> Option<Region> {
+    /// The link's memory, if that cannot be just any. It has the sizes and keys that [`Memory`]
+    /// states, reads as zeros in a forked child, and lives as long as the queue pair.
+    fn memory(&self) -> Option<Memory> {
         None
     }
 

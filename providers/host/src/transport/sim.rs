@@ -98,7 +98,7 @@ unsafe impl Endpoint for SimEndpoint {
         Ok(AnyCq::new(cq))
     }
 
-    fn create_qp(&mut self, _: &mut AnyCq, _: &Params) -> Result<AnyQp> {
+    unsafe fn create_qp(&mut self, _: &mut AnyCq, _: &Params) -> Result<AnyQp> {
         Ok(self.qp.take().expect("the completion queue is created first"))
     }
 

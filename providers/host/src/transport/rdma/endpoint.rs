@@ -104,7 +104,7 @@ unsafe impl Endpoint for RdmaEndpoint {
         Ok(cq)
     }
 
-    fn create_qp(&mut self, cq: &mut AnyCq, params: &Params) -> Result<AnyQp> {
+    unsafe fn create_qp(&mut self, cq: &mut AnyCq, params: &Params) -> Result<AnyQp> {
         let (protection, factory) = self.device();
         let sizes = QueueSizes::new(params.send_depth, params.receives, params.max_inline);
         let mut qp = AnyQp((factory.create_qp)(protection, cq, sizes)?);

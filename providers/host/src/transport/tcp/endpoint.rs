@@ -72,7 +72,7 @@ unsafe impl Endpoint for TcpEndpoint {
         Ok(AnyCq::new(TcpCompletions::Waiting(watcher)))
     }
 
-    fn create_qp(&mut self, cq: &mut AnyCq, params: &Params) -> Result<AnyQp> {
+    unsafe fn create_qp(&mut self, cq: &mut AnyCq, params: &Params) -> Result<AnyQp> {
         let cq = cq.downcast_mut().expect("the completion queue is this endpoint's");
         let (TcpCompletions::Waiting(watcher), Some(handshake)) = (&*cq, self.watcher.take())
         else {
