@@ -182,6 +182,13 @@ impl Config {
         self
     }
 
+    /// Whether the peer may be another user's process, on [`Transport::SHM`]. By default it may
+    /// not. Each end checks for itself, so both have to allow it.
+    pub fn allow_other_users(mut self, allowed: bool) -> Self {
+        self.settings.other_users = allowed;
+        self
+    }
+
     /// How long a handshake may take, at either end. The default is 10 seconds.
     pub fn connect_timeout(self, timeout: Duration) -> Self {
         Self { connect_timeout: timeout, ..self }

@@ -3,5 +3,6 @@
 mod broken;
 mod mlx5;
 mod plain;
+mod shm;
 mod sim;
 mod soft;

@@ -11,6 +11,7 @@ mod endpoint;
 mod memory;
 mod queues;
 pub(crate) mod rdma;
+mod shm;
 pub(crate) mod sim;
 mod software;
 mod tcp;
@@ -43,6 +44,10 @@ impl Transport {
 
     /// iWARP on a plain TCP socket. It needs no device, and its peer may be an iWARP one.
     pub const TCP: Self = Self(&tcp::Tcp);
+
+    /// Shared memory, for two processes on one machine. It needs no device. By default both must
+    /// be the same user's: see [`Config::allow_other_users`](crate::Config::allow_other_users).
+    pub const SHM: Self = Self(&shm::Shm);
 
     /// A transport from another crate.
     pub const fn new(network: &'static dyn Network) -> Self {
@@ -116,14 +121,19 @@ pub trait Watcher: fmt::Debug + Send + Sync + RefUnwindSafe {
 pub struct Settings {
     pub(crate) notify: Notify,
     pub(crate) provider: Provider,
+    pub(crate) other_users: bool,
     pub(crate) rdma: immring_verbs::Options,
 }
 
 impl Default for Settings {
     /// Those of [`Config::new`](crate::Config::new).
     fn default() -> Self {
-        let mut settings =
-            Self { notify: Notify::Auto, provider: Provider::AUTO, rdma: Default::default() };
+        let mut settings = Self {
+            notify: Notify::Auto,
+            provider: Provider::AUTO,
+            other_users: false,
+            rdma: Default::default(),
+        };
         settings.rdma.probed = true;
         settings
     }

@@ -19,6 +19,7 @@ mod latest;
 mod lines;
 mod listener;
 mod server;
+mod shm;
 mod split;
 mod spy;
 mod support;
