@@ -35,6 +35,7 @@ const TEST_PACKAGES: &[&str] = &[
     "ibverbs-utils",
     "rdmacm-utils",
     "perftest",
+    "tshark",
 ];
 
 /// The parts, in running order. A new one needs only a line here.
