@@ -28,11 +28,13 @@ pub struct Options {
     /// The longest segment to send, with its header. It is held to the range from 128 to 64,768,
     /// which is the default.
     pub max_segment: u16,
+    /// Private data for MPA's request or reply. See [`Connection::peer_private_data`].
+    pub private_data: Option<[u8; 8]>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { id: 0, crc: false, max_segment: MAX_SEGMENT }
+        Self { id: 0, crc: false, max_segment: MAX_SEGMENT, private_data: None }
     }
 }
 
@@ -67,7 +69,7 @@ impl<S: AsRef<[Slot]> + AsMut<[Slot]>> Connection<S> {
             id: options.id,
             role,
             max_segment: options.max_segment.clamp(128, MAX_SEGMENT),
-            opening: Opening::new(role, options.crc),
+            opening: Opening::new(role, options.crc, options.private_data),
             terms: None,
             queues: Queues::new(slots),
             inbound: Inbound::NEW,
@@ -107,6 +109,11 @@ impl<S: AsRef<[Slot]> + AsMut<[Slot]>> Connection<S> {
     /// Whether MPA's request and reply have been agreed on.
     pub fn is_open(&self) -> bool {
         self.terms.is_some()
+    }
+
+    /// The first 8 bytes of the peer's private data, if it has sent that many.
+    pub fn peer_private_data(&self) -> Option<[u8; 8]> {
+        self.terms?.private_data
     }
 
     /// Whether it has failed or been stopped, and so reads no more.

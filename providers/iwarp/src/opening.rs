@@ -16,6 +16,8 @@ const REPLY_KEY: &[u8; 16] = b"MPA ID Rep Frame";
 const HEADER: usize = 20;
 /// With the two READ depths, which start the private data.
 const ENHANCED_HEADER: usize = 24;
+/// With as much private data as this end sends or looks at.
+const KEPT: usize = ENHANCED_HEADER + 8;
 const MAX_PRIVATE_DATA: usize = 512;
 
 const MARKERS: u8 = 0x80;
@@ -40,6 +42,7 @@ pub(crate) struct Terms {
     pub(crate) read_depth: u32,
     /// Whether the peer's first message is an empty SEND that takes no receive.
     pub(crate) ready_by_send: bool,
+    pub(crate) private_data: Option<[u8; 8]>,
 }
 
 /// A request or a reply.
@@ -55,18 +58,19 @@ struct Offer {
 pub(crate) struct Opening {
     role: Role,
     wants_crc: bool,
-    ours: [u8; ENHANCED_HEADER],
+    private_data: Option<[u8; 8]>,
+    ours: [u8; KEPT],
     unsent: Range<usize>,
     /// The rest of the private data is counted and dropped.
-    theirs: [u8; ENHANCED_HEADER],
+    theirs: [u8; KEPT],
     received: usize,
 }
 
 impl Opening {
-    pub(crate) fn new(role: Role, wants_crc: bool) -> Self {
-        let blank = [0; ENHANCED_HEADER];
+    pub(crate) fn new(role: Role, wants_crc: bool, private_data: Option<[u8; 8]>) -> Self {
+        let (ours, theirs) = ([0; KEPT], [0; KEPT]);
         let mut opening =
-            Self { role, wants_crc, ours: blank, unsent: 0..0, theirs: blank, received: 0 };
+            Self { role, wants_crc, private_data, ours, unsent: 0..0, theirs, received: 0 };
         if role == Role::Connector {
             let flags = ENHANCED | if wants_crc { CRC } else { 0 };
             let depth = READ_DEPTH as u16;
@@ -99,20 +103,22 @@ impl Opening {
         if !has_header {
             return Ok(None);
         }
-        let [.., flags, revision, high, low, _, _, _, _] = self.theirs;
+        let [flags, revision] = self.word(16).to_be_bytes();
         let flags = if revision == 2 { flags } else { flags & !ENHANCED };
-        let len = HEADER + usize::from(u16::from_be_bytes([high, low]));
-        if len > HEADER + MAX_PRIVATE_DATA || (flags & ENHANCED != 0 && len < ENHANCED_HEADER) {
+        let header = if flags & ENHANCED != 0 { ENHANCED_HEADER } else { HEADER };
+        let len = HEADER + usize::from(self.word(18));
+        if !(header..=HEADER + MAX_PRIVATE_DATA).contains(&len) {
             return Err(Mismatch::PrivateData);
         }
         if !self.fill(len, bytes) {
             return Ok(None);
         }
-        let [.., a, b, c, d] = self.theirs;
-        let depths =
-            if flags & ENHANCED != 0 { [[a, b], [c, d]] } else { [DEPTH.to_be_bytes(); 2] };
-        let [inbound, outbound] = depths.map(u16::from_be_bytes);
-        self.settle(Offer { flags, revision, inbound, outbound }, can_check_crc).map(Some)
+        let [inbound, outbound] =
+            if header > HEADER { [self.word(20), self.word(22)] } else { [DEPTH; 2] };
+        let private_data =
+            self.theirs.get(header..len.min(KEPT)).and_then(<[u8]>::first_chunk).copied();
+        let terms = self.settle(Offer { flags, revision, inbound, outbound }, can_check_crc)?;
+        Ok(Some(Terms { private_data, ..terms }))
     }
 
     fn settle(
@@ -136,7 +142,7 @@ impl Opening {
             DEPTH => 1,
             depth => READ_DEPTH.min(depth.into()),
         };
-        let mut terms = Terms { crc, read_depth, ready_by_send: false };
+        let mut terms = Terms { crc, read_depth, ..Terms::default() };
         if self.role == Role::Acceptor {
             self.reply(theirs, &mut terms, verdict.is_ok());
         }
@@ -174,16 +180,17 @@ impl Opening {
     }
 
     fn say(&mut self, key: &[u8; 16], offer: Offer) {
-        let len = if offer.flags & ENHANCED != 0 { ENHANCED_HEADER } else { HEADER };
-        let words = [
-            [offer.flags, offer.revision],
-            ((len - HEADER) as u16).to_be_bytes(),
-            offer.inbound.to_be_bytes(),
-            offer.outbound.to_be_bytes(),
-        ];
-        self.ours[..16].copy_from_slice(key);
-        self.ours[16..].copy_from_slice(words.as_flattened());
-        self.unsent = 0..len;
+        let depths = [offer.inbound, offer.outbound].map(u16::to_be_bytes);
+        let depths = if offer.flags & ENHANCED != 0 { depths.as_flattened() } else { &[] };
+        let private_data = self.private_data.as_slice().as_flattened();
+        let len = depths.len() + private_data.len();
+        let parts = [key, &[offer.flags, offer.revision, 0, len as u8][..], depths, private_data];
+        self.ours.iter_mut().zip(parts.into_iter().flatten()).for_each(|(to, from)| *to = *from);
+        self.unsent = 0..HEADER + len;
+    }
+
+    fn word(&self, at: usize) -> u16 {
+        self.theirs.get(at..).and_then(<[u8]>::first_chunk).map_or(0, |it| u16::from_be_bytes(*it))
     }
 
     /// Returns whether `len` bytes have now arrived.

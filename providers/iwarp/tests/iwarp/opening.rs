@@ -2,7 +2,7 @@
 
 use immring_core::Role;
 use immring_core::provider::{Event, Flags, QueuePair, Remote, Source, Status};
-use immring_iwarp::{Failure, Mismatch, Options};
+use immring_iwarp::{Device, Failure, Mismatch, Options};
 
 use crate::frames::{
     REPLY, REQUEST, SINK, asking_for_crc, hex, read, send, split, terminate, write,
@@ -129,5 +129,21 @@ fn no_more_reads_leave_than_the_peer_takes() {
             0 => assert_eq!(end.failure(), Some(Failure::NoReads)),
             _ => assert_eq!(split(&end.said()).len(), depth, "{answered}"),
         }
+    }
+}
+
+#[test]
+fn private_data_follows_the_depths_if_there_are_any() {
+    let mut options = Options::default();
+    options.private_data = Some([0xee; 8]);
+    for (asked, answered, heard) in [
+        ("0001 0009 010101010101010102", "0001 0008", Some([1; 8])),
+        ("1002 000c 0001 0001 0101010101010101", "1002 000c 0001 0001", Some([1; 8])),
+        ("1002 000b 0001 0001 01010101010101", "1002 000c 0001 0001", None),
+    ] {
+        let end = Lone::new(Role::Acceptor, options);
+        end.hear(&request(asked));
+        assert_eq!(end.said(), [reply(answered), vec![0xee; 8]].concat());
+        assert_eq!(end.nic.with(|connection| connection.peer_private_data()), heard);
     }
 }

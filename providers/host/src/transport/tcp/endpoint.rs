@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use immring_core::provider::Status;
 use immring_core::{Error as LinkError, Params, Role};
-use immring_iwarp::{Device, Failure};
+use immring_iwarp::{Device, Failure, Options, Slot};
 use rustix::io::Errno;
 use socket2::Socket;
 
@@ -40,6 +40,7 @@ impl TcpEndpoint {
     ) -> io::Result<Box<dyn Endpoint>> {
         socket.set_nonblocking(true)?;
         socket.set_tcp_nodelay(true)?;
+        let liveness = peer_timeout.map(|timeout| Liveness::new(timeout, &socket)).transpose()?;
         Ok(Box::new(Self {
             socket: socket.into(),
             peer,
@@ -47,7 +48,7 @@ impl TcpEndpoint {
             domain: Arc::default(),
             watcher: None,
             nic: None,
-            liveness: peer_timeout.map(Liveness::new),
+            liveness,
         }))
     }
 
@@ -79,7 +80,12 @@ unsafe impl Endpoint for TcpEndpoint {
             panic!("an endpoint creates one queue pair, once it has a device");
         };
         let watchers = [watcher.clone(), handshake];
-        let nic = Nic::new(self.socket.clone(), self.domain.clone(), self.role, params, watchers);
+        let depth = params.send_depth.max(params.receives).next_power_of_two();
+        let mut options = Options::default();
+        options.private_data = self.liveness.as_ref().map(Liveness::promise);
+        let connection =
+            Connection::new(self.role, vec![Slot::EMPTY; depth as usize].into(), options);
+        let nic = Nic::new(self.socket.clone(), self.domain.clone(), connection, watchers);
         let (qp, completions) = immring_iwarp::open(nic.clone());
         *cq = TcpCompletions::Joined(completions, nic.clone());
         self.nic = Some(nic);
@@ -99,8 +105,10 @@ unsafe impl Endpoint for TcpEndpoint {
             (false, None) => Ok(false),
             (false, Some(failure)) => Err(failure::of_opening(failure, nic.errno(), self.role)),
             (true, _) => {
-                let tuned = self.liveness.as_ref().map_or(Ok(()), |it| it.tune(&self.socket));
-                tuned.map(|()| true).map_err(|cause| Error::os("set TCP's timers", cause))
+                if let Some(liveness) = &mut self.liveness {
+                    liveness.begin(&self.socket, nic.with(|it| it.peer_private_data()));
+                }
+                Ok(true)
             }
         }
     }

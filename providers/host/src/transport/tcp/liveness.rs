@@ -12,18 +12,24 @@ use socket2::{Socket, TcpKeepalive};
 
 /// Of eight in a timeout. The last segment came up to one tick before counting began.
 const DEAD_AT: u32 = 7;
-/// Keepalives count in whole seconds. They cost neither process anything.
+/// Keepalives cost neither process anything, but count in whole seconds.
 const SHORTEST_FOR_KEEPALIVES: Duration = Duration::from_secs(4);
 /// Linux answers one window probe in 500 ms, and the link may lose another.
 const MAX_UNANSWERED_PROBES: u8 = 2;
 /// Since Linux 6.15.
 const TCP_RTO_MAX_MS: libc::c_int = 44;
+/// In MPA's private data, ahead of the seconds after which a quiet end's kernel sends a keepalive.
+const PROMISE: [u8; 4] = *b"imka";
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Liveness {
     timeout: Duration,
+    /// How long the peer's host stays silent, if it has said.
+    promised: Option<Duration>,
     segments: u32,
     quiet_ticks: u32,
+    /// Those of them that count against the peer.
+    unexcused_ticks: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,19 +43,23 @@ pub(super) enum Verdict {
 }
 
 impl Liveness {
-    pub(super) fn new(timeout: Duration) -> Self {
-        Self { timeout, segments: 0, quiet_ticks: 0 }
+    /// Has the kernel ask a quiet peer often, and give up far later than this does.
+    pub(super) fn new(timeout: Duration, socket: &Socket) -> io::Result<Self> {
+        let keepalive = TcpKeepalive::new().with_time(seconds(timeout / 4)).with_retries(127);
+        socket.set_tcp_keepalive(&keepalive.with_interval(seconds(timeout / 8)))?;
+        Ok(Self { timeout, ..Self::default() })
     }
 
-    /// Has the kernel ask a quiet peer often, and give up later than this does.
-    pub(super) fn tune(&self, socket: &Socket) -> io::Result<()> {
-        let part =
-            |nth: u32, most| Duration::from_secs((self.timeout / nth).as_secs().clamp(1, most));
-        if self.timeout >= SHORTEST_FOR_KEEPALIVES {
-            let keepalive = TcpKeepalive::new().with_time(part(4, 32_767));
-            socket
-                .set_tcp_keepalive(&keepalive.with_interval(part(8, 32_767)).with_retries(127))?;
-        }
+    /// Tells the peer of those keepalives, which go on even while this process is stopped.
+    pub(super) fn promise(&self) -> [u8; 8] {
+        let seconds = seconds(self.timeout / 4).as_secs();
+        (u64::from(u32::from_be_bytes(PROMISE)) << 32 | seconds).to_be_bytes()
+    }
+
+    /// The socket has connected, and this is the peer's private data.
+    pub(super) fn begin(&mut self, socket: &Socket, private_data: Option<[u8; 8]>) {
+        let seconds = private_data.and_then(|it| it.strip_prefix(&PROMISE)?.try_into().ok());
+        self.promised = seconds.map(|it| Duration::from_secs(u32::from_be_bytes(it).into()));
         // Retransmissions and window probes otherwise back off to two minutes, as on older kernels.
         let longest = (self.timeout / 8).as_millis().clamp(1000, 120_000) as libc::c_int;
         let (value, len) = (ptr::from_ref(&longest).cast(), size_of_val(&longest) as _);
@@ -57,7 +67,6 @@ impl Liveness {
         unsafe {
             libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, TCP_RTO_MAX_MS, value, len)
         };
-        Ok(())
     }
 
     pub(super) fn tick(&mut self, socket: &Socket) -> Verdict {
@@ -66,19 +75,28 @@ impl Liveness {
 
     fn judge(&mut self, info: &libc::tcp_info) -> Verdict {
         let has_heard = mem::replace(&mut self.segments, info.tcpi_segs_in) != info.tcpi_segs_in;
-        self.quiet_ticks = if has_heard { 0 } else { self.quiet_ticks.saturating_add(1) };
+        for ticks in [&mut self.quiet_ticks, &mut self.unexcused_ticks] {
+            *ticks = if has_heard { 0 } else { ticks.saturating_add(1) };
+        }
+        let silence = (self.timeout / 8).saturating_mul(self.quiet_ticks);
+        let is_overdue = self.promised.is_some_and(|promised| silence >= 3 * promised);
         if is_excused(info) {
             // The next probe still gets half a timeout for its answer.
-            self.quiet_ticks = self.quiet_ticks.min(DEAD_AT - 4);
+            self.unexcused_ticks = self.unexcused_ticks.min(DEAD_AT - 4);
         }
         // An acknowledgement can be delayed by 40 ms, which is much of a short timeout.
         let ask_at = if self.timeout < SHORTEST_FOR_KEEPALIVES { 1 } else { 4 };
-        match self.quiet_ticks {
+        match if is_overdue { self.quiet_ticks } else { self.unexcused_ticks } {
             DEAD_AT.. => Verdict::Dead,
             ticks if ticks >= ask_at => Verdict::Quiet,
             _ => Verdict::Alive,
         }
     }
+}
+
+/// As many as a keepalive timer takes.
+fn seconds(time: Duration) -> Duration {
+    Duration::from_secs(time.as_secs().clamp(1, 32_767))
 }
 
 /// Behind a closed window nothing can be sent, so the peer is silent but for the kernel's probes.
@@ -110,19 +128,30 @@ mod tests {
     use super::*;
 
     /// The verdicts on a peer that is heard once more, and then never again.
-    fn verdicts(seconds: u64, state: impl FnOnce(&mut libc::tcp_info)) -> [Verdict; 8] {
+    fn verdicts(
+        seconds: u64,
+        promised: Option<u64>,
+        state: impl FnOnce(&mut libc::tcp_info),
+    ) -> [Verdict; 8] {
         // SAFETY: it is all integers.
         let mut info: libc::tcp_info = unsafe { mem::zeroed() };
         (info.tcpi_segs_in, info.tcpi_snd_mss, info.tcpi_snd_wnd) = (1, 1448, 65_536);
         state(&mut info);
-        let mut liveness = Liveness::new(Duration::from_secs(seconds));
+        let (timeout, promised) = (Duration::from_secs(seconds), promised.map(Duration::from_secs));
+        let mut liveness = Liveness { timeout, promised, ..Liveness::default() };
         [(); 8].map(|()| liveness.judge(&info))
     }
 
     #[test]
     fn silence_is_questioned_and_then_fatal_within_the_timeout() {
-        assert_eq!(verdicts(1, |_| {}), [Alive, Quiet, Quiet, Quiet, Quiet, Quiet, Quiet, Dead]);
-        assert_eq!(verdicts(10, |_| {}), [Alive, Alive, Alive, Alive, Quiet, Quiet, Quiet, Dead]);
+        assert_eq!(
+            verdicts(1, None, |_| {}),
+            [Alive, Quiet, Quiet, Quiet, Quiet, Quiet, Quiet, Dead]
+        );
+        assert_eq!(
+            verdicts(10, None, |_| {}),
+            [Alive, Alive, Alive, Alive, Quiet, Quiet, Quiet, Dead]
+        );
     }
 
     #[test]
@@ -138,11 +167,20 @@ mod tests {
             ((0, 1, 0, 501), true),
             ((1000, 1, 0, 500), true),
         ] {
-            let [.., last] = verdicts(1, |it| {
+            let [.., last] = verdicts(1, None, |it| {
                 (it.tcpi_notsent_bytes, it.tcpi_last_data_sent) = (5000, 500);
                 (it.tcpi_snd_wnd, it.tcpi_unacked, it.tcpi_probes, it.tcpi_last_ack_recv) = state;
             });
             assert_eq!(last == Dead, is_dead, "{state:?}");
+        }
+    }
+
+    #[test]
+    fn a_closed_window_does_not_excuse_three_missing_keepalives() {
+        let closed = |it: &mut libc::tcp_info| (it.tcpi_snd_wnd, it.tcpi_notsent_bytes) = (0, 1);
+        for (promised, is_dead) in [(None, false), (Some(3), false), (Some(2), true)] {
+            let [.., before, last] = verdicts(10, promised, closed);
+            assert_eq!((before == Dead, last == Dead), (false, is_dead), "{promised:?}");
         }
     }
 }

@@ -6,8 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use immring_core::provider::{Completion, CompletionQueue, Fault};
-use immring_core::{Params, Role};
-use immring_iwarp::{Device, Io, IwarpCompletionQueue, Options, Slot};
+use immring_iwarp::{Device, Io, IwarpCompletionQueue, Slot};
 use rustix::io::Errno;
 use socket2::Socket;
 
@@ -57,14 +56,11 @@ impl Nic {
     pub(super) fn new(
         socket: Arc<Socket>,
         domain: Arc<SoftwareDomain>,
-        role: Role,
-        params: &Params,
+        connection: Connection,
         [watcher, handshake]: [Arc<dyn Watcher>; 2],
     ) -> Self {
-        let depth = params.send_depth.max(params.receives).next_power_of_two();
-        let slots = vec![Slot::EMPTY; depth as usize].into();
         let state = Mutex::new(State {
-            connection: Connection::new(role, slots, Options::default()),
+            connection,
             stream: Kept::default(),
             armed: None,
             handshake: Some(handshake),

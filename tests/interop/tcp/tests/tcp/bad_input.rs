@@ -10,6 +10,9 @@ use immring_iwarp::{Breach, Denied, Failure};
 use crate::frames::*;
 use crate::support::*;
 
+/// It promises a keepalive after 2 quiet seconds.
+const ACCEPTED: &[u8] = b"MPA ID Rep Frame\x10\x02\x00\x0c\x00\x20\x00\x20imka\0\0\0\x02";
+
 fn dial(listener: &Listener, bytes: &[u8]) -> TcpStream {
     let mut stream = TcpStream::connect(listener.local_addr()).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -42,8 +45,12 @@ fn a_stranger_gets_a_typed_error_and_the_listener_goes_on() {
     for (bytes, kind, answer) in [
         (&b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"[..], ErrorKind::Stranger, vec![]),
         (b"PING\r\n", ErrorKind::Stranger, vec![]),
-        (&markers, ErrorKind::Mismatch, [&REPLY[..16], &hex("2001 0000")].concat()),
-        (&[REQUEST, &send(1, b"not a HELLO")].concat(), ErrorKind::Stranger, REPLY.into()),
+        (
+            &markers,
+            ErrorKind::Mismatch,
+            [&REPLY[..16], &hex("2001 0008"), &ACCEPTED[24..]].concat(),
+        ),
+        (&[REQUEST, &send(1, b"not a HELLO")].concat(), ErrorKind::Stranger, ACCEPTED.into()),
     ] {
         let stream = dial(&listener, bytes);
         let error = listener.accept_timeout(PATIENCE).unwrap_err();
@@ -82,9 +89,9 @@ fn greet(listener: &Listener) -> (TcpStream, Channel, Remote) {
                      00001000 00000400 00000008 00000000");
     let mut stream = dial(listener, &[asking_for_crc(REQUEST), sealed(send(1, &hello))].concat());
     let channel = patient(listener.accept_timeout(PATIENCE).unwrap());
-    let (mut reply, mut answer) = ([0; 24], vec![0; send(1, &hello).len()]);
+    let (mut reply, mut answer) = ([0; 32], vec![0; send(1, &hello).len()]);
     stream.read_exact(&mut reply).and_then(|()| stream.read_exact(&mut answer)).unwrap();
-    assert!(asking_for_crc(REPLY) == reply && sealed(answer.clone()) == answer);
+    assert!(asking_for_crc(ACCEPTED) == reply && sealed(answer.clone()) == answer);
     let addr = u64::from_be_bytes(answer[36..44].try_into().unwrap());
     let key = u32::from_be_bytes(answer[44..48].try_into().unwrap());
     let records = hex("02 00 0000 00000000  00000002 00000001 6869 000000000000");
@@ -147,7 +154,7 @@ fn a_breach_during_the_handshake_fails_only_that() {
     let stream = dial(&listener, &[REQUEST, &send(7, b"x")].concat());
     let error = listener.accept_timeout(PATIENCE).unwrap_err();
     assert_eq!(failure(&error), Some(Breach::MessageNumber.into()), "{error}");
-    assert_eq!(terminate(&rest(stream)[REPLY.len()..]), [0x12, 3]);
+    assert_eq!(terminate(&rest(stream)[ACCEPTED.len()..]), [0x12, 3]);
     assert_goes_on(&listener);
 }
 

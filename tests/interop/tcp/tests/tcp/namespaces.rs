@@ -93,20 +93,16 @@ mod in_guest {
             }
             let start = Instant::now();
             busy.0.send(&pattern(1, 100_000)).unwrap();
-            let wait = |channel: Channel| (channel.recv().unwrap_err().kind(), start.elapsed());
-            for (kind, elapsed) in <[_; 2]>::from(both(|| wait(idle.0), || wait(busy.0))) {
-                println!("{timeout:?}: {kind:?} after {elapsed:?}");
-                assert_eq!(kind, ErrorKind::PeerTimeout);
-                // One tick for a machine that is slow to run the thread.
-                assert!(elapsed < timeout + timeout / 8, "{elapsed:?}");
-            }
+            let wait = |channel| assert_times_out(channel, start, timeout);
+            both(|| wait(idle.0), || wait(busy.0));
         }
     }
 
     #[test]
     #[ignore = "needs netem: run `cargo xtask test`"]
     fn a_cut_link_is_reported_behind_a_closed_window_too() {
-        let config = config().peer_timeout(Some(TIMEOUT / 2)).ring_size(4 << 20);
+        let timeout = 4 * TIMEOUT;
+        let config = config().peer_timeout(Some(timeout)).ring_size(4 << 20);
         if let Some(address) = part() {
             let channel = within(NAMES[1], || Channel::connect(address, &config).unwrap());
             return drop(channel.recv());
@@ -117,11 +113,17 @@ mod in_guest {
         let channel = patient(listener.accept_timeout(PATIENCE).unwrap());
         peer.stop();
         (0..3).for_each(|_| channel.send(&vec![0; 1 << 20]).unwrap());
-        channel.set_recv_timeout(Some(TIMEOUT));
+        // By now the window probes are further apart than the timeout.
+        channel.set_recv_timeout(Some(2 * timeout));
         assert_eq!(channel.recv().unwrap_err().kind(), ErrorKind::TimedOut);
         link.impair("loss 100%");
-        let start = Instant::now();
-        assert_eq!(patient(channel).recv().unwrap_err().kind(), ErrorKind::PeerTimeout);
-        println!("three window probes took {:?}", start.elapsed());
+        assert_times_out(patient(channel), Instant::now(), timeout);
+    }
+
+    fn assert_times_out(channel: Channel, cut: Instant, timeout: Duration) {
+        assert_eq!(channel.recv().unwrap_err().kind(), ErrorKind::PeerTimeout);
+        println!("a timeout of {timeout:?} took {:?}", cut.elapsed());
+        // One tick for a machine that is slow to run the thread.
+        assert!(cut.elapsed() < timeout + timeout / 8);
     }
 }

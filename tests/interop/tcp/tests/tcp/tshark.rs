@@ -27,7 +27,7 @@ fn relay(socket: &TcpListener, to: SocketAddr, crc: bool) -> String {
             drop(capture);
             _ = to.write_all(packet);
         };
-        let (mut opening, mut len) = ([0; 24], [0; 2]);
+        let (mut opening, mut len) = ([0; 32], [0; 2]);
         from.read_exact(&mut opening).unwrap();
         forward(&if crc { asking_for_crc(&opening) } else { opening.into() });
         while from.read_exact(&mut len).is_ok() {
