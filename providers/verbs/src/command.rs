@@ -12,6 +12,7 @@ mod queue_pair;
 mod ring;
 
 use std::io;
+use std::os::fd::AsRawFd;
 
 use rustix::io::Errno;
 use zerocopy::{FromZeros, Immutable, IntoBytes};
@@ -64,8 +65,13 @@ fn execute<R: Request>(
         response_words: (size_of::<R::Response>() / 4) as u16,
     };
     let message = Message(header, build(address as u64));
-    // The kernel writes at most `response_words` to `response`, for which any bytes are valid.
-    rustix::io::write(context.command_fd(), message.as_bytes()).map_err(Errno::raw_os_error)?;
+    // Not rustix's `write`, which tells the compiler that no memory changes.
+    let fd = context.command_fd().as_raw_fd();
+    // SAFETY: the kernel reads `message`, and writes at most `response_words` to `response`,
+    // for which any bytes are valid.
+    if unsafe { libc::write(fd, message.as_bytes().as_ptr().cast(), len) } < 0 {
+        return Err(io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO));
+    }
     Ok(response)
 }
 
