@@ -1,7 +1,7 @@
 /*
  * The baseline: what libmlx5 spends on a post, a receive and a poll, on the stepped model.
  *
- *     libmlx5 classic|extended shared|thread-domain OPERATIONS
+ *     libmlx5 classic|extended shared|thread-domain OPERATIONS ROW...
  *
  * Requests are prepared once, only the last of a burst is signalled, and nothing is checked that
  * a careful program could leave out.
@@ -13,14 +13,15 @@
 
 #define BATCH 16
 #define PAYLOAD 8
+#define PAGE 4096
 
 static int extended;
 static struct ibv_qp *sender, *receiver;
 static struct ibv_qp_ex *builder;
 static struct ibv_cq_ex *sent, *arrived;
 static struct ibv_mr *memory;
-static struct ibv_sge entry;
-static struct ibv_send_wr requests[BURST], chains[BURST];
+static struct ibv_sge entry, page;
+static struct ibv_send_wr requests[BURST], chains[BURST], pages[BURST];
 static struct ibv_recv_wr receives[BATCH];
 static uint32_t immediates;
 
@@ -101,20 +102,52 @@ static void receive_batches(void) { receive(BATCH); }
 static void poll_each(void) { extended ? poll_extended(1) : poll_classic(1); }
 static void poll_batches(void) { extended ? poll_extended(BATCH) : poll_classic(BATCH); }
 
+/* One chain of plain WRITEs from registered memory. */
+static void post_pages(void)
+{
+	struct ibv_qp_ex *qp = builder;
+	uintptr_t data = page.addr;
+	uint32_t local = memory->lkey, remote = memory->rkey;
+
+	if (!extended)
+		return post_classic(pages, BURST);
+	qp->wr_flags = 0;
+	ibv_wr_start(qp);
+	for (int i = 0; i < BURST; i++) {
+		if (i == BURST - 1)
+			qp->wr_flags = IBV_SEND_SIGNALED;
+		ibv_wr_rdma_write(qp, remote, data + PAGE);
+		ibv_wr_set_sge(qp, local, data, PAGE);
+	}
+	MUST(!ibv_wr_complete(qp));
+}
+
+static void await_burst(void)
+{
+	struct ibv_wc done;
+
+	MUST(ibv_poll_cq(ibv_cq_ex_to_cq(sent), 1, &done) == 1 && done.status == IBV_WC_SUCCESS);
+}
+
+static void page_round(void)
+{
+	measure(post_pages);
+	settle();
+	await_burst();
+}
+
 static work *const *steps;
 static work *subject;
 
 /* Carries one burst from end to end, and measures the step that is the subject. */
 static void round_trip(void)
 {
-	struct ibv_wc done;
-
 	for (int i = 0; i < 3; i++) {
 		steps[i] == subject ? measure(subject) : steps[i]();
 		settle();
 	}
 	MUST(immediates == BURST * (BURST - 1) / 2);
-	MUST(ibv_poll_cq(ibv_cq_ex_to_cq(sent), 1, &done) == 1 && done.status == IBV_WC_SUCCESS);
+	await_burst();
 }
 
 static struct ibv_cq_ex *new_cq(struct ibv_context *context)
@@ -135,7 +168,7 @@ static struct ibv_qp *new_qp(struct ibv_pd *domain, struct ibv_cq_ex *cq)
 		.send_cq = ibv_cq_ex_to_cq(cq), .recv_cq = ibv_cq_ex_to_cq(cq), .qp_type = IBV_QPT_RC,
 		.cap = { 2 * BURST, 2 * BURST, 1, 1, PAYLOAD }, .pd = domain,
 		.comp_mask = IBV_QP_INIT_ATTR_PD | (extended ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
-		.send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM,
+		.send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_RDMA_WRITE,
 	};
 	struct ibv_qp *qp = ibv_create_qp_ex(domain->context, &shape);
 
@@ -171,7 +204,7 @@ static void set_up(int thread_domain)
 	MUST(context);
 	struct ibv_pd *domain = ibv_alloc_pd(context);
 	MUST(domain);
-	memory = ibv_reg_mr(domain, calloc(1, 4096), 4096, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+	memory = ibv_reg_mr(domain, calloc(2, PAGE), 2 * PAGE, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
 	MUST(memory);
 	if (thread_domain) {
 		struct ibv_td_init_attr plain = { 0 };
@@ -189,6 +222,7 @@ static void set_up(int thread_domain)
 static void prepare_requests(void)
 {
 	entry = (struct ibv_sge){ (uintptr_t)memory->addr, PAYLOAD, memory->lkey };
+	page = (struct ibv_sge){ entry.addr, PAGE, entry.lkey };
 	for (int i = 0; i < BURST; i++) {
 		chains[i] = requests[i] = (struct ibv_send_wr){
 			.sg_list = &entry, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE_WITH_IMM, .imm_data = i,
@@ -196,6 +230,12 @@ static void prepare_requests(void)
 			.wr.rdma = { entry.addr + 64, memory->rkey },
 		};
 		chains[i].next = (i + 1) % BATCH ? chains + i + 1 : NULL;
+		pages[i] = (struct ibv_send_wr){
+			.sg_list = &page, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE,
+			.send_flags = i == BURST - 1 ? IBV_SEND_SIGNALED : 0,
+			.next = i == BURST - 1 ? NULL : pages + i + 1,
+			.wr.rdma = { page.addr + PAGE, memory->rkey },
+		};
 	}
 	/* An immediate needs no buffer, and a receive without one is the cheapest. */
 	for (int i = 0; i + 1 < BATCH; i++)
@@ -207,14 +247,22 @@ int main(int argc, char **argv)
 	static work *const all[] = { receive_each, post_each, poll_each, receive_batches, post_batches, poll_batches };
 	static const char *names[] = { "receive", "post", "poll", "receive-16", "post-16", "poll-16" };
 
-	MUST(argc == 4);
+	MUST(argc > 4);
 	extended = !strcmp(argv[1], "extended");
 	set_up(!strcmp(argv[2], "thread-domain"));
 	prepare_requests();
-	for (int i = 0; i < 6; i++) {
+	for (char **name = argv + 4; *name; name++) {
+		int i = 0;
+
+		if (!strcmp(*name, "page")) {
+			row(*name, atol(argv[3]), page_round);
+			continue;
+		}
+		while (strcmp(*name, names[i]))
+			MUST(++i < 6);
 		steps = all + i / 3 * 3;
 		subject = all[i];
-		row(names[i], atol(argv[3]), round_trip);
+		row(*name, atol(argv[3]), round_trip);
 	}
 	return 0;
 }

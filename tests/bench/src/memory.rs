@@ -6,7 +6,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result};
 use immring::Config;
 
-use crate::channel::connect;
+use crate::connect::connect;
 
 /// Prints, for one end: the ring size, [`Config::locked_bytes`], the bytes that the kernel has
 /// pinned, and those of the device's queues.

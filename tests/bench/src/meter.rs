@@ -8,29 +8,69 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use immring_mlx5_model::Model;
 
 /// The doorbells in a burst.
 pub(crate) const BURST: u64 = 32;
 /// Enough to include whatever happens only now and then. The median slice gives the time.
 const BURSTS_PER_SLICE: u64 = 32;
 
-pub(crate) struct Meter(Duration);
+#[derive(Clone, Copy)]
+pub(crate) struct Row<'a> {
+    pub(crate) model: &'a Model,
+    pub(crate) name: &'a str,
+    pub(crate) operations: u64,
+}
 
-impl Meter {
-    /// Runs `burst`, and adds its cost to the row if it `counts`.
-    pub(crate) fn run(
+impl Row<'_> {
+    /// Repeats `round`, which does one `burst` of operations.
+    pub(crate) fn measure(
+        self,
+        burst: u64,
+        mut round: impl FnMut(&mut Meter<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let per_slice = burst * BURSTS_PER_SLICE;
+        let mut slices = Vec::new();
+        for _ in 0..self.operations.div_ceil(per_slice) {
+            let mut meter = Meter { model: self.model, spent: Duration::ZERO };
+            (0..BURSTS_PER_SLICE).try_for_each(|_| round(&mut meter))?;
+            slices.push(meter.spent);
+        }
+        slices.sort();
+        let nanos = slices[slices.len() / 2].as_nanos() as f64 / per_slice as f64;
+        println!("{} {} {nanos}", self.name, slices.len() as u64 * per_slice);
+        row_done();
+        Ok(())
+    }
+}
+
+pub(crate) struct Meter<'a> {
+    model: &'a Model,
+    spent: Duration,
+}
+
+impl Meter<'_> {
+    /// Adds the cost of `work` to the row, and then lets the model catch up.
+    pub(crate) fn count(&mut self, work: impl FnMut() -> Result<()>) -> Result<()> {
+        self.count_if(true, work)
+    }
+
+    /// The same, but `work` is free unless it `counts`.
+    pub(crate) fn count_if(
         &mut self,
         counts: bool,
-        mut burst: impl FnMut() -> Result<()>,
+        mut work: impl FnMut() -> Result<()>,
     ) -> Result<()> {
-        if !counts {
+        if counts {
+            let start = Instant::now();
+            metered(&mut work)?;
+            self.spent += start.elapsed();
+        } else {
             // Opaque, so that the measured code is the only copy.
-            return black_box::<&mut dyn FnMut() -> Result<()>>(&mut burst)();
+            black_box::<&mut dyn FnMut() -> Result<()>>(&mut work)()?;
         }
-        let start = Instant::now();
-        let result = metered(&mut burst);
-        self.0 += start.elapsed();
-        result
+        self.model.settle();
+        Ok(())
     }
 }
 
@@ -44,25 +84,4 @@ fn metered(burst: &mut dyn FnMut() -> Result<()>) -> Result<()> {
 #[unsafe(no_mangle)]
 fn row_done() {
     black_box(());
-}
-
-/// Repeats `round`, which does one `burst` of operations, for about `operations` in all.
-pub(crate) fn row(
-    name: &str,
-    operations: u64,
-    burst: u64,
-    mut round: impl FnMut(&mut Meter) -> Result<()>,
-) -> Result<()> {
-    let per_slice = burst * BURSTS_PER_SLICE;
-    let mut slices = Vec::new();
-    for _ in 0..operations.div_ceil(per_slice) {
-        let mut meter = Meter(Duration::ZERO);
-        (0..BURSTS_PER_SLICE).try_for_each(|_| round(&mut meter))?;
-        slices.push(meter.0);
-    }
-    slices.sort();
-    let nanos = slices[slices.len() / 2].as_nanos() as f64 / per_slice as f64;
-    println!("{name} {} {nanos}", slices.len() as u64 * per_slice);
-    row_done();
-    Ok(())
 }

@@ -8,19 +8,19 @@ use immring_core::provider::{
     Access, Completion, CompletionQueue, Event, Flags, Imm, QueuePair, Remote, Source,
 };
 use immring_mlx5::Mlx5;
-use immring_mlx5_model::{Model, transitions};
+use immring_mlx5_model::transitions;
 use immring_verbs::{
     Context, DeviceQp, Driver, Mapping, ProtectionDomain, QueueSizes, Region, page_size,
 };
 
-use crate::meter::{self, BURST};
+use crate::meter::{BURST, Row};
 
 type Qp = <Mlx5 as Driver>::Qp;
 type Cq = <Mlx5 as Driver>::Cq;
 
 const DEPTH: u32 = 2 * BURST as u32;
 
-pub(crate) fn rows(model: &Model, operations: u64) -> Result<()> {
+pub(crate) fn measure(row: Row<'_>) -> Result<()> {
     let context = Context::open("mlx5_0")?;
     let domain = ProtectionDomain::new(&context)?;
     let mapping = Arc::new(Mapping::new(page_size())?);
@@ -32,23 +32,19 @@ pub(crate) fn rows(model: &Model, operations: u64) -> Result<()> {
     connect(&mut sender, receiver.id())?;
     connect(&mut receiver, sender.id())?;
 
-    for name in ["post", "poll"] {
-        meter::row(name, operations, BURST, |meter| {
-            // SAFETY: the last round's receives have completed, and the memory outlives the queue.
-            (0..BURST).for_each(|_| unsafe { receiver.post_recv(memory.local(0, 8)) });
-            let to = memory.remote().offset(64);
-            meter.run(name == "post", || post(&mut sender, black_box(b"immring!"), to))?;
-            model.settle();
-            meter.run(name == "poll", || poll(&mut arrived))?;
-            let Some(Completion { event: Event::Finished(ticket), .. }) = sent.poll() else {
-                bail!("the burst did not finish");
-            };
-            // SAFETY: the ticket was just polled.
-            ensure!(u64::from(unsafe { sender.retire(ticket) }) == BURST);
-            Ok(())
-        })?;
-    }
-    Ok(())
+    row.measure(BURST, |meter| {
+        // SAFETY: the last round's receives have completed, and the memory outlives the queue.
+        (0..BURST).for_each(|_| unsafe { receiver.post_recv(memory.local(0, 8)) });
+        let to = memory.remote().offset(64);
+        meter.count_if(row.name == "post", || post(&mut sender, black_box(b"immring!"), to))?;
+        meter.count_if(row.name == "poll", || poll(&mut arrived))?;
+        let Some(Completion { event: Event::Finished(ticket), .. }) = sent.poll() else {
+            bail!("the burst did not finish");
+        };
+        // SAFETY: the ticket was just polled.
+        ensure!(u64::from(unsafe { sender.retire(ticket) }) == BURST);
+        Ok(())
+    })
 }
 
 fn post(qp: &mut Qp, payload: &[u8; 8], to: Remote) -> Result<()> {

@@ -1,10 +1,12 @@
 //! `cargo xtask bench`: immring and its peers in one run, so that every target is a ratio.
 
 mod chart;
+mod conda;
 mod cpu;
 mod memory;
 mod model;
 mod report;
+mod shapes;
 mod soft;
 mod sweep;
 mod tool;
@@ -36,6 +38,8 @@ pub(crate) struct Args {
     /// Run just these parts, and leave the chart alone
     #[arg(long, value_name = "PART", value_delimiter = ',')]
     only: Vec<Part>,
+    #[command(flatten)]
+    selection: cpu::Selection,
     /// How many times the guest repeats each measurement
     #[arg(long, value_name = "N", default_value_t = 7, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
@@ -64,8 +68,8 @@ const USUAL: [Part; 5] = [Part::Mlx5, Part::Growth, Part::Memory, Part::Rxe, Par
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let start = Instant::now();
     let parts = if args.only.is_empty() { &USUAL[..] } else { &args.only };
-    let (immring, driver) = build()?;
-    let mut tables = Vec::new();
+    let driver = build("immring-bench", "immring-bench")?;
+    let (mut tables, mut sizes) = (Vec::new(), Vec::new());
     let mut show = |table: Table| {
         println!("{table}");
         tables.push(table);
@@ -74,7 +78,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     if parts.iter().any(|part| matches!(part, Part::Mlx5 | Part::Growth)) {
         let model = Model::prepare(driver.clone(), args.setup.install())?;
         if parts.contains(&Part::Mlx5) {
-            cpu::costs(&model)?.into_iter().for_each(&mut show);
+            sizes = cpu::costs(&model, &args.selection, &mut show)?;
         }
         if parts.contains(&Part::Growth) {
             show(cpu::growth(&model)?);
@@ -83,6 +87,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     if parts.iter().any(|part| !matches!(part, Part::Mlx5 | Part::Growth)) {
         packages::require(tool::PACKAGES, args.setup.install())?;
         let guest = Guest::boot(args.setup.guest())?;
+        let immring = build("immring-cli", "immring")?;
         let bench = Bench::new(&guest, &immring, args.rounds.into());
         for part in parts {
             match part {
@@ -98,7 +103,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     }
 
     if args.only.is_empty() {
-        fs::write(cargo::root().join(CHART), chart::draw(&tables)).context(CHART)?;
+        fs::write(cargo::root().join(CHART), chart::draw(&sizes, &tables)).context(CHART)?;
         println!("wrote {CHART}");
     }
     let verdicts: Vec<_> =
@@ -108,13 +113,9 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     Ok(if args.check && met < verdicts.len() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-/// The `immring` command and the driver in `tests/bench`, with cargo's own release profile.
-fn build() -> Result<(PathBuf, PathBuf)> {
-    let packages = ["--package", "immring-cli", "--package", "immring-bench"];
-    let programs = cargo::build(cargo::command("build").arg("--release").args(packages))?;
-    let find = |name| {
-        let program = programs.iter().find(|program| program.target.name == name);
-        program.map(|program| program.executable.clone()).context("a program was not built")
-    };
-    Ok((find("immring")?, find("immring-bench")?))
+/// Builds a program with cargo's own release profile.
+fn build(package: &str, name: &str) -> Result<PathBuf> {
+    let programs = cargo::build(cargo::command("build").args(["--release", "--package", package]))?;
+    let program = programs.into_iter().find(|program| program.target.name == name);
+    Ok(program.with_context(|| format!("{name} was not built"))?.executable)
 }
