@@ -1,6 +1,7 @@
 //! The receiver's view of its own ring.
 //!
 //! ```text
+//!   |     taken      |
 //!   | freed | pinned | arrived | window |
 //!                    ^ next
 //! ```
@@ -18,8 +19,8 @@ pub(crate) struct Inbox {
     pub(crate) pinned: u32,
     /// How many messages the application holds besides the oldest.
     pub(crate) also_held: u32,
-    /// Released, but not returned to the peer.
-    pub(crate) freed: u32,
+    /// Handed out, and not returned to the peer.
+    pub(crate) taken: u32,
     /// Records found by marker, modulo two passes over the array.
     pub(crate) marker: u32,
 }
@@ -31,10 +32,16 @@ impl Inbox {
         self.pinned > 0
     }
 
+    /// Released, but not returned to the peer.
+    #[inline(always)]
+    pub(crate) fn freed(&self) -> u32 {
+        self.taken - self.pinned
+    }
+
     /// The most that the peer can have room for.
     #[inline(always)]
     pub(crate) fn window(&self, ring_size: u32) -> u32 {
-        ring_size - self.arrived - self.pinned - self.freed
+        ring_size - self.arrived - self.taken
     }
 
     #[inline(always)]
@@ -58,6 +65,7 @@ impl Inbox {
         self.arrived -= size;
         self.also_held += u32::from(self.is_holding());
         self.pinned += size;
+        self.taken += size;
     }
 
     /// The same while none is held, for a record that ends short of the ring's end.
@@ -66,11 +74,12 @@ impl Inbox {
         self.next += size;
         self.arrived -= size;
         self.pinned = size;
+        self.taken += size;
     }
 
     #[inline(always)]
     pub(crate) fn release_only(&mut self) {
-        self.freed += core::mem::take(&mut self.pinned);
+        self.pinned = 0;
     }
 
     /// Releases the record at `offset` while others are held too.
@@ -90,9 +99,7 @@ impl Inbox {
             passed += if skippable { MARK_BYTE_SPAN } else { UNIT };
         }
         // A forked child has lost the marks, and must still be able to drop its messages.
-        let passed = passed.min(self.pinned);
-        self.pinned -= passed;
-        self.freed += passed;
+        self.pinned = self.pinned.saturating_sub(passed);
     }
 
     /// Notes that the record at `offset` is held and is not the oldest. The marks have one bit
@@ -133,12 +140,12 @@ mod tests {
             inbox.hand_out(size, 512);
         }
         inbox.release_among(88, &mut marks, 512);
-        assert_eq!(inbox.freed, 0);
+        assert_eq!(inbox.freed(), 0);
         inbox.release_among(400, &mut marks, 512);
-        assert_eq!(inbox.freed, 208);
+        assert_eq!(inbox.freed(), 208);
         inbox.release_among(96, &mut marks, 512);
-        assert_eq!(inbox.freed, 504);
+        assert_eq!(inbox.freed(), 504);
         inbox.release_only();
-        assert_eq!((inbox, marks), (Inbox { next: 400, freed: 512, ..Inbox::default() }, [0; 8]));
+        assert_eq!((inbox, marks), (Inbox { next: 400, taken: 512, ..Inbox::default() }, [0; 8]));
     }
 }

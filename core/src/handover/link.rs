@@ -118,7 +118,7 @@ pub struct LinkDescription {
 
     /// From [`Stats`](crate::Stats): `messages_sent`, `bytes_sent`, `messages_received`,
     /// `bytes_received`, `writes`, `data_sends`, `control_sends`, `doorbells`, `data_receives` and
-    /// `control_receives`. Then the completions that have shown the peer's device to be there.
+    /// `control_receives`. Then how often completions have shown the peer's device to be there.
     /// Each is at most 2^62. The counts of transfers stay behind, as transfers do.
     pub counters: [u64; 11],
 }
@@ -206,7 +206,7 @@ impl LinkDescription {
             send_marker: outbox.marker,
             head: inbox.next,
             arrived: inbox.arrived,
-            freed: inbox.freed,
+            freed: inbox.freed(),
             recv_marker: inbox.marker,
             reserved: [terms.readable_rings.into(), 0, 0, 0, 0, 0, 0],
             counters: counters.map(|count| count.min(MAX_COUNTER)),

@@ -147,7 +147,14 @@ impl LinkDescription {
         units(arrived, ring_size, "arrived")?;
         units(freed, ring_size - arrived, "freed")?;
         within(self.recv_marker < 2 * terms.markers(), "recv_marker")?;
-        Ok(Inbox { next: head, arrived, pinned: 0, freed, also_held: 0, marker: self.recv_marker })
+        Ok(Inbox {
+            next: head,
+            arrived,
+            pinned: 0,
+            taken: freed,
+            also_held: 0,
+            marker: self.recv_marker,
+        })
     }
 
     fn send_queue(&self) -> Result<SendQueue, Invalid> {

@@ -32,12 +32,17 @@ impl<Q: QueuePair, C: CompletionQueue> Link<Q, C, Transfers> {
     /// The transfer's local memory is registered with this link's device, and stays mapped and
     /// untouched until [`try_finish`](Self::try_finish) reports the transfer or
     /// [`stop`](Self::stop) succeeds.
+    #[inline(always)]
     pub unsafe fn try_start(&self, transfer: &Transfer, note: Option<&[u8]>) -> Result<(), Error> {
         self.with(|engine| {
             if matches!(transfer.operation, Operation::Atomic(_)) && !engine.end.terms.atomics {
                 return Err(Error::Refused(Refusal::NoAtomics));
             }
-            engine.start(Job::contiguous(transfer).map_err(Error::Refused)?, note)
+            let remote = transfer.locate().map_err(Error::Refused)?;
+            if engine.start_fast(transfer, remote, note) {
+                return Ok(());
+            }
+            engine.start_general(Job::contiguous(transfer, remote), note)
         })
     }
 
@@ -63,7 +68,7 @@ impl<Q: QueuePair, C: CompletionQueue> Link<Q, C, Transfers> {
     ) -> Result<(), Error> {
         // SAFETY: a job is dropped before it is reported, and a stopped link posts nothing.
         let job = unsafe { Job::paged(direction, token, pages) }.map_err(Error::Refused)?;
-        self.with(|engine| engine.start(job, note))
+        self.with(|engine| engine.start_general(job, note))
     }
 
     /// Whether a transfer that was started now would not have to wait for the send queue or the
@@ -76,8 +81,7 @@ impl<Q: QueuePair, C: CompletionQueue> Link<Q, C, Transfers> {
             end.is(Phase::SHUTDOWN | Phase::FAILED)
                 || (bulk.unposted.is_empty()
                     && end.slots_for_transfers() > 0
-                    && bulk.window.is_open()
-                    && bulk.window.has_room_for_checkpoint())
+                    && bulk.window.admits_request())
         })
     }
 
@@ -100,26 +104,13 @@ impl<Q: QueuePair, C: CompletionQueue> Link<Q, C, Transfers> {
     ///
     /// [`Error::WouldBlock`] while the transfer goes on. [`Error::Provider`] if the link has
     /// failed and its device cannot be stopped: the memory must then be leaked.
-    #[inline]
+    #[inline(always)]
     pub fn try_finish(&self) -> Result<Option<Result<(), Error>>, Error> {
         self.with(|engine| {
-            if !engine.bulk.has_outcome() {
-                engine.drain();
-                if !engine.is_quiet() {
-                    engine.post_due();
-                }
+            if engine.bulk.take_plainly_finished() {
+                return Ok(Some(Ok(())));
             }
-            match engine.bulk.take_outcome() {
-                Some(Outcome::Finished) => Ok(Some(Ok(()))),
-                Some(Outcome::Cancelled) => Ok(Some(Err(Error::Cancelled))),
-                None if engine.bulk.is_idle() => Ok(None),
-                None => {
-                    let failure = engine.end.state.failure.ok_or(Error::WouldBlock)?;
-                    engine.stop()?;
-                    engine.bulk.abandon_oldest();
-                    Ok(Some(Err(failure)))
-                }
-            }
+            engine.finish()
         })
     }
 
@@ -137,8 +128,8 @@ impl<Q: QueuePair, C: CompletionQueue> Link<Q, C, Transfers> {
 }
 
 impl<Q: QueuePair, C: CompletionQueue> Engine<Q, C, Transfers> {
-    #[inline(always)]
-    fn start(&mut self, mut job: Job, note: Option<&[u8]>) -> Result<(), Error> {
+    #[inline(never)]
+    fn start_general(&mut self, mut job: Job, note: Option<&[u8]>) -> Result<(), Error> {
         let note = match note {
             Some(note) => Some((note, self.make_room(note.len())?)),
             None => self.end.check_writing(0).map(|()| None)?,
@@ -150,23 +141,36 @@ impl<Q: QueuePair, C: CompletionQueue> Engine<Q, C, Transfers> {
             }
         }
         job.note = note.map(|_| self.end.state.outbox.tail);
-        job.needs_confirming =
-            job.operation == Operation::Write && self.end.must_confirm_write(note.is_some());
+        job.needs_confirming = self.end.must_confirm(job.operation, note.is_some());
         self.bulk.active += 1;
-        let free = self.end.state.queue.free;
-        // With nothing ahead of it, it need not pass through the queue.
-        if !(self.is_quiet() && self.end.post_job(&mut self.qp, &mut self.bulk.window, &mut job)) {
-            // There is room: see above.
-            _ = self.bulk.unposted.push(job);
-        }
+        // There is room: see above.
+        _ = self.bulk.unposted.push(job);
         if let Some((note, path)) = note {
             // SAFETY: `make_room` succeeded, and nothing has been committed since.
             unsafe { self.end.append(note, path) };
-            if self.flush_fast() {
-                return Ok(());
+        }
+        self.post_due();
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn finish(&mut self) -> Result<Option<Result<(), Error>>, Error> {
+        if !self.bulk.has_outcome() {
+            self.drain();
+            if !self.is_quiet() {
+                self.post_due();
             }
         }
-        self.post_due_since(free);
-        Ok(())
+        match self.bulk.take_outcome() {
+            Some(Outcome::Finished) => Ok(Some(Ok(()))),
+            Some(Outcome::Cancelled) => Ok(Some(Err(Error::Cancelled))),
+            None if self.bulk.is_idle() => Ok(None),
+            None => {
+                let failure = self.end.state.failure.ok_or(Error::WouldBlock)?;
+                self.stop()?;
+                self.bulk.abandon_oldest();
+                Ok(Some(Err(failure)))
+            }
+        }
     }
 }

@@ -6,7 +6,7 @@ use core::slice;
 use super::engine::{Endpoint, Engine};
 use crate::error::{Error, Violation};
 use crate::flow::Phase;
-use crate::provider::{CompletionQueue, Event, Imm, QueuePair, Status, Ticket};
+use crate::provider::{CompletionQueue, Event, Imm, QueuePair, Status};
 use crate::racy;
 use crate::terms::Mode;
 use crate::transfer::Bulk;
@@ -18,31 +18,38 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     /// without them is given no more receives.
     #[inline(never)]
     pub(super) fn drain(&mut self) {
-        while self.take_completion() {}
+        let mut finished: u32 = 0;
+        while let Some(more) = self.take_completion() {
+            finished = finished.saturating_add(more);
+        }
+        self.retire(finished);
     }
 
-    /// Returns whether there was one.
+    /// Handles a completion if there is one, and returns the requests to [`retire`](Self::retire).
     #[cfg_attr(target_os = "none", inline(never))]
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(super) fn take_completion(&mut self) -> bool {
-        let Some(completion) = self.cq.poll() else { return false };
-        if completion.queue == self.end.queue_id {
-            self.handle(completion.event);
-        }
-        true
+    pub(super) fn take_completion(&mut self) -> Option<u32> {
+        let completion = self.cq.poll()?;
+        Some(if completion.queue == self.end.queue_id { self.handle(completion.event) } else { 0 })
     }
 
     /// Receives are still taken after the connection has failed: an error can be reported ahead
     /// of data that was delivered before it.
     #[inline(always)]
-    pub(super) fn handle(&mut self, event: Event) {
+    #[must_use = "these requests are to be retired"]
+    pub(super) fn handle(&mut self, event: Event) -> u32 {
         let verdict = match event {
+            // SAFETY: the ticket was polled for this queue pair, and is passed on once.
+            Event::Finished(ticket) => return unsafe { self.qp.retire(ticket) },
             Event::Immediate(imm) => self.end.on_immediate(imm),
             Event::Received(len) => self.end.on_send(len),
-            Event::Finished(ticket) => return self.retire(ticket),
-            Event::Failed(status) => return self.end.fail(Error::Device(status)),
+            Event::Failed(status) => {
+                self.end.fail(Error::Device(status));
+                return 0;
+            }
         };
         self.conclude(verdict);
+        0
     }
 
     /// Handles the next completion if the provider offers it as an immediate, and says whether.
@@ -80,10 +87,16 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
         }
     }
 
+    /// Takes back the slots of the oldest requests.
+    #[inline(always)]
+    pub(super) fn retire(&mut self, finished: u32) {
+        if finished > 0 {
+            self.retire_some(finished);
+        }
+    }
+
     #[inline(never)]
-    fn retire(&mut self, ticket: Ticket) {
-        // SAFETY: the ticket was polled for this queue pair, and is passed on once.
-        let finished = unsafe { self.qp.retire(ticket) };
+    fn retire_some(&mut self, finished: u32) {
         // Only queues that were handed over with false counters can report too many.
         if finished > self.end.unfinished() {
             return self.end.fail(Error::Device(Status::Malformed));

@@ -17,7 +17,7 @@ pub(crate) struct Endpoint {
     pub(crate) areas: Areas,
     pub(crate) queue_id: u32,
     pub(crate) stats: Stats,
-    /// How many completions of requests have shown that the peer's device is there.
+    /// How often completions of requests have shown that the peer's device is there.
     pub(crate) answers: u64,
     pub(crate) fast_limits: FastLimits,
 }

@@ -1,4 +1,5 @@
 //! The fast path: a record that does not wrap, one WRITE with an immediate, and nothing else due.
+//! A transfer of one request may go ahead of it.
 //!
 //! This is all that is inlined into the application. It has no rules of its own: each `_fast` call
 //! recognises a case in which the general path's rules come to little, and reaches the same state
@@ -9,13 +10,14 @@ use core::hint::cold_path;
 use core::sync::atomic::{Ordering, compiler_fence};
 
 use super::engine::{Endpoint, Engine};
+use super::fragments::{Request, SLOTS_FOR_A_MESSAGE};
 use super::receive::Record;
 use super::send::NO_WRITING;
 use crate::error::Error;
 use crate::flow::{Outbox, Phase};
-use crate::provider::{CompletionQueue, Flags, QueuePair, Source};
+use crate::provider::{CompletionQueue, Flags, Local, QueuePair, Remote, Source};
 use crate::terms::Mode;
-use crate::transfer::Bulk;
+use crate::transfer::{Bulk, Transfer, Transfers};
 use crate::wire::{immediate, record};
 
 /// The next request cannot be a plain WRITE.
@@ -107,17 +109,19 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     #[inline(always)]
     fn has_only_records_due(&mut self, nor: Phase) -> bool {
         !seldom(self.end.is(CONTROL_POSSIBLE | Phase::FAILED | Phase::PROBE_DUE | nor))
-            && !seldom(self.end.owes_credits() || self.end.owes_bytes())
-            && !self.has_unposted_transfer()
+            && !seldom(self.has_unposted_transfer())
+            && !seldom(self.end.owes_credits())
+            // Not even if the messages held were released.
+            && !seldom(self.end.state.inbox.taken >= self.end.terms.byte_threshold)
     }
 
     /// Returns whether that has sent everything.
     #[inline(never)]
     pub(super) fn flush_fast(&mut self) -> bool {
         let Outbox { tail, unsent: len, unannounced, .. } = self.end.state.outbox;
-        if seldom(len == 0 || len > immediate::MAX_WRITTEN)
+        if seldom(unannounced > 0)
+            || seldom(len.wrapping_sub(1) >= immediate::MAX_WRITTEN)
             || seldom(len > tail)
-            || seldom(unannounced > 0)
             || !self.has_only_records_due(NO_PLAIN_WRITE)
             || !self.end.can_write_with_immediate()
         {
@@ -125,7 +129,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
             return false;
         }
         self.end.state.outbox.unsent = 0;
-        self.end.write_and_ring(&mut self.qp, tail - len, len)
+        self.end.write_and_ring(&mut self.qp, tail - len, len, Flags::empty())
     }
 
     #[inline(always)]
@@ -144,6 +148,41 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     }
 }
 
+impl<Q: QueuePair, C: CompletionQueue> Engine<Q, C, Transfers> {
+    /// Returns whether the transfer, which the grant allows at `remote`, is on its way.
+    #[inline(always)]
+    pub(super) fn start_fast(
+        &mut self,
+        transfer: &Transfer,
+        remote: Remote,
+        note: Option<&[u8]>,
+    ) -> bool {
+        let &Transfer { operation, local_addr: addr, local_key: key, len, .. } = transfer;
+        if !self.end.can_send_fast(note.map_or(0, <[u8]>::len))
+            || !self.has_only_records_due(Phase::empty())
+            || seldom(len > self.bulk.window.fragment.into())
+            || seldom(self.end.must_confirm(operation, note.is_some()))
+            || seldom(self.end.state.queue.free <= SLOTS_FOR_A_MESSAGE)
+            || seldom(!self.bulk.window.admits_request())
+        {
+            cold_path();
+            return false;
+        }
+        let Self { end, qp, bulk, .. } = self;
+        let local = Local { addr, len: len as u32, key };
+        bulk.active += 1;
+        end.post_request(qp, &mut bulk.window, Request { operation, local, remote }, true);
+        // If the doorbell fails, so does the transfer.
+        if let Some(note) = note {
+            let fence = end.take_fence();
+            end.put_and_ring(qp, note, fence);
+        } else {
+            _ = self.ring();
+        }
+        true
+    }
+}
+
 impl Endpoint {
     pub(super) fn plan_writing(&mut self) {
         let (outbox, terms) = (&self.state.outbox, &self.terms);
@@ -158,7 +197,7 @@ impl Endpoint {
         self.fast_limits.read_until = if inbox.also_held > 0 || terms.incoming == Mode::Trailer {
             0
         } else {
-            let until_due = terms.byte_threshold.saturating_sub(inbox.freed + inbox.pinned);
+            let until_due = terms.byte_threshold.saturating_sub(inbox.taken);
             (inbox.next + until_due).min(terms.ring_size - 1)
         };
     }
@@ -207,22 +246,34 @@ impl Endpoint {
             cold_path();
             return false;
         }
+        self.put_and_ring(qp, message, Flags::empty())
+    }
+
+    /// The message [can be sent](Self::can_send_fast).
+    #[inline(always)]
+    fn put_and_ring(&mut self, qp: &mut impl QueuePair, message: &[u8], flags: Flags) -> bool {
         let (offset, len) = (self.state.outbox.tail, message.len() as u32);
         let size = record::size(len, false);
         // SAFETY: the record has room at the tail, and no slot is open.
         unsafe { self.copy_in(message) };
         self.count_message(len);
         self.state.outbox.advance(size);
-        self.write_and_ring(qp, offset, size)
+        self.write_and_ring(qp, offset, size, flags)
     }
 
     /// Writes `len` bytes of the mirror to the same place in the peer's ring, and announces them.
     /// If it returns false the link has failed, which the general path then reports.
     #[cfg_attr(target_os = "none", inline(never))]
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    fn write_and_ring(&mut self, qp: &mut impl QueuePair, offset: u32, len: u32) -> bool {
+    fn write_and_ring(
+        &mut self,
+        qp: &mut impl QueuePair,
+        offset: u32,
+        len: u32,
+        flags: Flags,
+    ) -> bool {
         let imm = self.announce(len, qp);
-        let flags = self.take_unfenced_slot(Flags::empty());
+        let flags = self.take_unfenced_slot(flags);
         let to = self.count_write(offset);
         self.stats.doorbells += 1;
         // SAFETY: a slot was free, and the mode implies immediates. The span holds committed

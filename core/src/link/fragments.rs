@@ -2,12 +2,20 @@
 
 use super::engine::{Endpoint, Engine};
 use crate::flow::Phase;
-use crate::provider::{CompletionQueue, Direction, Flags, QueuePair, Source};
+use crate::provider::{CompletionQueue, Direction, Flags, Local, QueuePair, Remote, Source};
 use crate::terms::Mode;
 use crate::transfer::{Bulk, Job, Operation, Stage, Window};
 
 /// What a message may take: a WRITE, and its notification.
-const SLOTS_FOR_A_MESSAGE: u32 = 2;
+pub(super) const SLOTS_FOR_A_MESSAGE: u32 = 2;
+
+/// One request of a transfer.
+#[derive(Clone, Copy)]
+pub(super) struct Request {
+    pub(super) operation: Operation,
+    pub(super) local: Local,
+    pub(super) remote: Remote,
+}
 
 impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     #[inline(always)]
@@ -39,8 +47,9 @@ impl Endpoint {
     /// On iWARP nothing but a READ behind it shows that a WRITE was accepted. And a peer that polls
     /// for trailers may have a device that places the note ahead of earlier WRITEs.
     #[inline(always)]
-    pub(super) fn must_confirm_write(&self, has_note: bool) -> bool {
-        !self.terms.acknowledged || (has_note && self.terms.outgoing == Mode::Trailer)
+    pub(super) fn must_confirm(&self, operation: Operation, has_note: bool) -> bool {
+        matches!(operation, Operation::Write)
+            && (!self.terms.acknowledged || (has_note && self.terms.outgoing == Mode::Trailer))
     }
 
     /// Posts what fits of `job`, and returns whether that was all of it.
@@ -61,6 +70,9 @@ impl Endpoint {
             }
             if job.is_between_pages() {
                 self.post_pages(qp, window, job);
+                if self.slots_for_transfers() == 0 {
+                    break;
+                }
             }
             if self.post_fragment(qp, window, job) {
                 return true;
@@ -69,8 +81,7 @@ impl Endpoint {
         false
     }
 
-    /// Posts the leading pages that need no flag and no merging. It leaves a slot and room in the
-    /// window for the fragment that follows them.
+    /// Posts the leading pages that need no flag and no merging. It leaves the window open.
     #[inline(never)]
     fn post_pages(&mut self, qp: &mut impl QueuePair, window: &mut Window, job: &mut Job) {
         let direction = match job.operation {
@@ -78,9 +89,9 @@ impl Endpoint {
             Operation::Write if !self.is(Phase::FENCE) => Direction::Write,
             _ => return,
         };
-        let most = self.slots_for_transfers().min(self.state.queue.until_signal) - 1;
+        let most = self.slots_for_transfers().min(self.state.queue.until_signal - 1);
         let grant = job.grant;
-        let (pages, bytes) = job.take_pages(most, window.uneventful_bytes(), window.fragment);
+        let (pages, bytes) = job.take_pages(most, window.uneventful_bytes());
         window.post(bytes);
         self.state.queue.take_unsignalled(pages.len() as u32);
         // SAFETY: each page has a slot and is not empty, and whoever started the transfer keeps
@@ -98,15 +109,31 @@ impl Endpoint {
     ) -> bool {
         let (local, remote) = job.take_fragment(window.fragment);
         let last = job.stage == Stage::Posted && !job.needs_confirming;
+        self.post_request(qp, window, Request { operation: job.operation, local, remote }, last);
+        last
+    }
+
+    /// Takes a slot, and room for a checkpoint. `last` says that the request ends its transfer.
+    #[inline(always)]
+    pub(super) fn post_request(
+        &mut self,
+        qp: &mut impl QueuePair,
+        window: &mut Window,
+        Request { operation, local, remote }: Request,
+        last: bool,
+    ) {
+        // A request that is signalled anyway saves a checkpoint of its own, except on iWARP,
+        // where only enough bytes make a completion a sign of life.
+        let is_signalled = self.state.queue.until_signal == 1 && self.terms.acknowledged;
         let mut flags = Flags::empty();
-        if window.post(local.len) || last {
+        if window.post(local.len) || last || is_signalled {
             window.add_checkpoint(self.unfinished() + 1, last);
             flags = Flags::SIGNALLED;
         }
         // SAFETY: a slot was free, atomics were checked at the start, and whoever started the
         // transfer keeps its memory until it is reported.
         unsafe {
-            match job.operation {
+            match operation {
                 Operation::Write => {
                     qp.write(Source::Registered(local), remote, None, self.take_slot(flags))
                 }
@@ -117,13 +144,12 @@ impl Endpoint {
             }
         }
         // What follows could otherwise reach the peer while its memory is still being read.
-        if last && job.operation != Operation::Write {
+        if last && operation != Operation::Write {
             self.state.phase.insert(Phase::FENCE);
         }
-        last
     }
 
-    /// See [`must_confirm_write`](Self::must_confirm_write). Takes a slot.
+    /// See [`must_confirm`](Self::must_confirm). Takes a slot.
     #[inline(never)]
     fn post_confirmation(&mut self, qp: &mut impl QueuePair, window: &mut Window) {
         window.add_checkpoint(self.unfinished() + 1, true);

@@ -18,20 +18,14 @@ use crate::wire::{Update, immediate};
 
 impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     /// Posts as much of what is due as the budgets allow, and rings once.
-    #[cfg_attr(target_os = "none", inline(never))]
+    #[inline(never)]
     pub(super) fn post_due(&mut self) {
-        self.post_due_since(self.end.state.queue.free);
-    }
-
-    /// The same, and rings also for what was posted since `free` slots were free.
-    #[cfg_attr(target_os = "none", inline(always))]
-    #[cfg_attr(not(target_os = "none"), inline(never))]
-    pub(super) fn post_due_since(&mut self, free: u32) {
         if self.end.is(Phase::FIN_RECEIVED) && !self.end.is(Phase::ENDED) && !self.has_record() {
             self.end.state.phase.insert(Phase::ENDED);
         }
+        let free = self.end.state.queue.free;
         while self.post_next() {}
-        if self.end.state.queue.free < free && !self.end.is(Phase::FAILED) {
+        if self.end.state.queue.free < free {
             _ = self.ring();
         }
     }
@@ -244,7 +238,7 @@ impl Endpoint {
     #[inline(always)]
     pub(super) fn announce(&mut self, written: u32, qp: &impl QueuePair) -> Imm {
         // One-way traffic has nothing to return.
-        if self.state.credits.owed | self.state.inbox.freed == 0 {
+        if self.state.credits.owed | self.state.inbox.taken == 0 {
             self.state.credits.spend(0);
             return immediate::encode(Update { written, ..Update::default() }, 0).0;
         }
@@ -256,13 +250,13 @@ impl Endpoint {
 
     #[inline(always)]
     fn returns(&self, written: u32) -> Update {
-        Update { written, credits: self.state.credits.owed, freed: self.state.inbox.freed }
+        Update { written, credits: self.state.credits.owed, freed: self.state.inbox.freed() }
     }
 
     #[inline(always)]
     fn spend(&mut self, carried: Update) {
         self.state.credits.spend(carried.credits);
-        self.state.inbox.freed -= carried.freed;
+        self.state.inbox.taken -= carried.freed;
     }
 
     pub(super) fn unfinished(&self) -> u32 {
@@ -270,12 +264,19 @@ impl Endpoint {
     }
 
     #[inline(always)]
-    pub(super) fn take_slot(&mut self, mut flags: Flags) -> Flags {
+    pub(super) fn take_slot(&mut self, flags: Flags) -> Flags {
+        let fence = self.take_fence();
+        self.take_unfenced_slot(flags | fence)
+    }
+
+    /// The fence for the next request, if one is due.
+    #[inline(always)]
+    pub(super) fn take_fence(&mut self) -> Flags {
         if self.is(Phase::FENCE) {
             self.state.phase.remove(Phase::FENCE);
-            flags.insert(Flags::FENCE);
+            return Flags::FENCE;
         }
-        self.take_unfenced_slot(flags)
+        Flags::empty()
     }
 
     #[inline(always)]

@@ -37,9 +37,8 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     #[inline(never)]
     pub(super) fn receive_general(&mut self) -> Result<Option<Record>, Error> {
         while !self.has_record() {
-            if !self.take_completion() {
-                return self.receive_nothing();
-            }
+            let Some(finished) = self.take_completion() else { return self.receive_nothing() };
+            self.retire(finished);
         }
         if self.end.owes_bytes() {
             self.drain();
@@ -52,7 +51,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     /// go back.
     pub(super) fn unblock_peer(&mut self) {
         let end = &mut self.end;
-        if end.state.inbox.freed > 0
+        if end.state.inbox.freed() > 0
             && end.state.inbox.window(end.terms.ring_size) < end.largest_record()
         {
             end.state.phase.insert(Phase::RETURN_DUE);
@@ -87,7 +86,7 @@ impl Endpoint {
 
     #[inline(always)]
     pub(super) fn owes_bytes(&self) -> bool {
-        self.state.inbox.freed >= self.terms.byte_threshold
+        self.state.inbox.freed() >= self.terms.byte_threshold
     }
 
     fn largest_record(&self) -> u32 {

@@ -134,7 +134,10 @@ impl<Q: QueuePair, C: CompletionQueue> Setup<Q, C> {
                 Some(completion) => match completion.event {
                     Event::Received(len) => self.on_hello(len),
                     Event::Immediate(_) => self.stage = Stage::Refused(SetupError::Stranger),
-                    event => self.engine.handle(event),
+                    event => {
+                        let finished = self.engine.handle(event);
+                        self.engine.retire(finished);
+                    }
                 },
             }
         }

@@ -54,10 +54,10 @@ pub struct Page {
     pub local_addr: u64,
     /// Where in the grant it starts.
     pub offset: u64,
-    /// The length in bytes.
-    pub len: u32,
     /// The local registration's key.
     pub local_key: u32,
+    /// The length in bytes.
+    pub len: u32,
 }
 
 impl Page {

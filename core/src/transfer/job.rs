@@ -48,11 +48,12 @@ unsafe impl Send for PageList {}
 unsafe impl Sync for PageList {}
 
 impl Job {
+    /// The grant allows the transfer at `remote`.
     #[inline(always)]
-    pub(crate) fn contiguous(transfer: &Transfer) -> Result<Self, Refusal> {
+    pub(crate) fn contiguous(transfer: &Transfer, remote: Remote) -> Self {
         let &Transfer { operation, local_addr, local_key, len, .. } = transfer;
         let span = Span { local_addr, offset: 0, len, local_key };
-        Ok(Self::new(operation, transfer.locate()?, span, &[]))
+        Self::new(operation, remote, span, &[])
     }
 
     /// # Safety
@@ -69,7 +70,8 @@ impl Job {
             Direction::Read => Operation::Read,
         };
         let grant = token.locate(0, 0, operation.needs())?;
-        if !pages.iter().all(|page| token.covers(page.offset, page.len.into())) {
+        let ends = pages.iter().map(|page| page.offset.saturating_add(page.len.into()));
+        if ends.fold(0, u64::max) > token.size().min(u64::MAX - 1) {
             return Err(Refusal::OutsideGrant);
         }
         // They would make the last request an empty one.
@@ -97,23 +99,36 @@ impl Job {
         self.pages.0.len() > 1 && self.span.len == 0
     }
 
-    /// Takes up to `most` pages that are one request each as they stand, and together shorter than
-    /// `bytes`. Returns them with their length. The job [is between pages](Self::is_between_pages).
+    /// Takes up to `most` pages that are one request each as they stand, and together at most
+    /// `bytes` long. Returns them with their length. The job [is between pages](Self::is_between_pages).
     #[inline]
-    pub(crate) fn take_pages(&mut self, most: u32, bytes: u32, fragment: u32) -> (&[Page], u32) {
+    pub(crate) fn take_pages(&mut self, most: u32, bytes: u32) -> (&[Page], u32) {
         let pages = self.pages();
-        let candidates = pages.get(..=most as usize).unwrap_or(pages);
-        let (mut rest, mut left) = (candidates, bytes);
-        while let [page, next, ..] = rest
-            && page.len.wrapping_sub(1) < fragment
-            && page.len < left
-            && !Span::from(page).runs_into(next)
-        {
-            left -= page.len;
-            rest = &rest[1..];
-        }
-        let (taken, rest) = pages.split_at(candidates.len() - rest.len());
+        let mut left = bytes;
+        let mut take = |page: &Page, next: &Page| {
+            let is_plain = page.len.wrapping_sub(1) < left && !Span::from(page).runs_into(next);
+            if is_plain {
+                left -= page.len;
+            }
+            is_plain
+        };
+        let mut rest = pages.get(..=most as usize).unwrap_or(pages);
+        let candidates = rest.len();
+        let count = 'count: {
+            // In fours, which the compiler unrolls.
+            while let Some(five) = rest.first_chunk::<5>() {
+                if let Some(nth) = (0..4).position(|nth| !take(&five[nth], &five[nth + 1])) {
+                    break 'count candidates - rest.len() + nth;
+                }
+                rest = &rest[4..];
+            }
+            candidates - rest.len() + rest.array_windows().take_while(|[a, b]| take(a, b)).count()
+        };
+        let (taken, rest) = pages.split_at(count);
         self.pages = PageList(rest.into());
+        if count > 0 {
+            self.stage = Stage::Posting;
+        }
         (taken, bytes - left)
     }
 
@@ -144,8 +159,8 @@ impl Job {
 impl Span {
     #[inline(always)]
     fn runs_into(&self, page: &Page) -> bool {
-        self.offset + self.len == page.offset
-            && self.local_addr.wrapping_add(self.len) == page.local_addr
+        self.local_addr.wrapping_add(self.len) == page.local_addr
+            && self.offset + self.len == page.offset
             && self.local_key == page.local_key
     }
 

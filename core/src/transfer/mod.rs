@@ -62,11 +62,11 @@ pub struct Transfer {
 impl Transfer {
     /// The start of the peer's range, if the grant allows this transfer.
     #[inline(always)]
-    fn locate(&self) -> Result<Remote, Refusal> {
+    pub(crate) fn locate(&self) -> Result<Remote, Refusal> {
         let needed = self.operation.needs();
         let remote = self.token.locate(self.offset, self.len, needed)?;
-        let is_word = self.len == 8 && (remote.addr | self.local_addr).is_multiple_of(8);
-        if needed == Access::REMOTE_ATOMIC && !is_word {
+        let is_word = || self.len == 8 && (remote.addr | self.local_addr).is_multiple_of(8);
+        if matches!(self.operation, Operation::Atomic(_)) && !is_word() {
             return Err(Refusal::Misaligned);
         }
         Ok(remote)

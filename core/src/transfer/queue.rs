@@ -48,20 +48,20 @@ impl Transfers {
     /// Posts requests while fewer than `bytes` are unfinished, and always at least one.
     ///
     /// That much moves without a further call, and a message or a probe may find that much ahead
-    /// of it. The send queue is a limit too: a request carries one page, or a run of adjoining
-    /// ones, and at most a 64th of the window or 64 KiB, whichever is more, up to 1 MiB.
+    /// of it. The send queue is a limit too: pages that do not adjoin take a request each, and
+    /// long ranges are cut into fragments of a 64th of the window, from 64 KiB to 1 MiB.
     pub const fn with_window(bytes: u64) -> Self {
         let size = clamp(bytes, 1, u64::MAX);
         let fragment = clamp(size / FRAGMENTS_PER_WINDOW, 64 << 10, 1 << 20);
         // A small window still has several requests under way.
-        Self::new(Window::new(size, clamp(size / 4, 1, fragment)))
+        Self::new(Window::new(size, clamp(size / 4, 1, fragment), u32::MAX))
     }
 
     /// Cuts transfers into requests of at most `bytes`, which the device must be able to carry.
     /// The window is 64 of them.
     pub const fn with_fragment(bytes: NonZeroU32) -> Self {
         let fragment = clamp(bytes.get() as u64, 1, 1 << 31);
-        Self::new(Window::new(fragment * FRAGMENTS_PER_WINDOW, fragment))
+        Self::new(Window::new(fragment * FRAGMENTS_PER_WINDOW, fragment, bytes.get()))
     }
 
     const fn new(window: Window) -> Self {
@@ -121,7 +121,16 @@ impl Transfers {
         cancelled
     }
 
-    #[inline]
+    /// Takes the oldest outcome if it is a success, and none is cancelled.
+    #[inline(always)]
+    pub(crate) fn take_plainly_finished(&mut self) -> bool {
+        let any = self.finished > 0 && self.cancelled.is_empty();
+        if any {
+            self.finished -= 1;
+        }
+        any
+    }
+
     pub(crate) fn take_outcome(&mut self) -> Option<Outcome> {
         let outcome = if self.is_oldest_cancelled() {
             self.cancelled.remove(0);

@@ -14,8 +14,10 @@ const MAX_CHECKPOINT_BYTES: u64 = 256 << 10;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Window {
     size: u64,
-    /// The longest request.
+    /// What transfers are cut into.
     pub(crate) fragment: u32,
+    /// The longest request that the device is known to carry.
+    device_limit: u32,
     /// After this many bytes comes a checkpoint. It is within `size`, so a full window has one.
     checkpoint_bytes: u32,
     unfinished_bytes: u64,
@@ -47,12 +49,13 @@ impl Hash for Checkpoints {
 
 impl Window {
     /// `fragment` is from 1 to 2^31, and at most `size`.
-    pub(super) const fn new(size: u64, fragment: u64) -> Self {
-        let checkpoint_bytes = clamp(size / 16, fragment, u64::MAX);
+    pub(super) const fn new(size: u64, fragment: u64, device_limit: u32) -> Self {
         Self {
             size,
             fragment: fragment as u32,
-            checkpoint_bytes: clamp(checkpoint_bytes, 1, MAX_CHECKPOINT_BYTES) as u32,
+            device_limit,
+            checkpoint_bytes: clamp(clamp(size / 16, fragment, size), 1, MAX_CHECKPOINT_BYTES)
+                as u32,
             unfinished_bytes: 0,
             bytes_since_checkpoint: 0,
             until_newest: 0,
@@ -70,11 +73,17 @@ impl Window {
         self.unfinished_bytes < self.size
     }
 
-    /// Fewer bytes than this neither close the window, which is open, nor need a checkpoint.
+    #[inline(always)]
+    pub(crate) fn admits_request(&self) -> bool {
+        self.is_open() && self.has_room_for_checkpoint()
+    }
+
+    /// This many bytes neither close the window, which is open, nor need a checkpoint or cutting.
     #[inline(always)]
     pub(crate) fn uneventful_bytes(&self) -> u32 {
         let until_checkpoint = self.checkpoint_bytes - self.bytes_since_checkpoint;
-        (self.size - self.unfinished_bytes).min(until_checkpoint.into()) as u32
+        let until_event = (self.size - self.unfinished_bytes).min(until_checkpoint.into()) as u32;
+        (until_event - 1).min(self.device_limit)
     }
 
     /// Counts bytes as posted, and returns whether they call for a checkpoint.

@@ -187,6 +187,15 @@ impl<P: Platform> Mlx5QueuePair<P> {
         self.finish_doorbell();
     }
 
+    /// Announces the new entries by the first word of the last.
+    #[inline(never)]
+    fn ring_by_word(&mut self, word: u64) {
+        self.update_record();
+        // SAFETY: this is the description's register.
+        unsafe { self.platform.write_doorbell(self.register.cast(), word) };
+        self.finish_doorbell();
+    }
+
     /// Announces `batch` new blocks: by BlueFlame if they are one entry that suits it, and
     /// otherwise by the first word of the last entry.
     #[inline(never)]
@@ -272,15 +281,15 @@ unsafe impl<P: Platform> QueuePair for Mlx5QueuePair<P> {
             unsafe { self.post(operation, [remote_segment(to)], from) };
             return self.ring();
         };
-        if self.unrung().wrapping_add(1) == self.one_block_batch
-            && let Some(block) = self.send.post_words(operation, remote_segment(to), payload)
-        {
-            // The words are still in the CPU's registers, so the ring is not read back.
+        // The words are still in the CPU's registers, so the ring is not read back.
+        match self.send.post_words(operation, remote_segment(to), payload) {
             // SAFETY: this is the one new block, and there is a BlueFlame buffer.
-            unsafe { self.ring_with(NonNull::from_ref(&block)) };
-        } else {
+            Some(block) if self.unrung() == self.one_block_batch => unsafe {
+                self.ring_with(NonNull::from_ref(&block))
+            },
+            Some([first_word, ..]) => self.ring_by_word(first_word),
             // SAFETY: the posting rules.
-            unsafe { self.write_bytes_and_ring(operation, to, payload) };
+            None => unsafe { self.write_bytes_and_ring(operation, to, payload) },
         }
         Ok(())
     }

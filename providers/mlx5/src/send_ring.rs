@@ -25,6 +25,8 @@ const SHORT_INLINE: usize = BLOCK_BYTES - 2 * SEGMENT_BYTES - 4;
 const UNALIGNED_LOADS: bool = !cfg!(any(target_arch = "riscv32", target_arch = "riscv64"));
 /// Where in an entry its length in segments is.
 const SEGMENTS_OFFSET: usize = offset_of!(Control, segments) + 3;
+/// One more in the counter, in the first word of a control segment taken as big-endian.
+const COUNTER_STEP: u64 = 1 << 40;
 
 // The trait's flags go to the device as they are.
 const _: () = assert!(Flags::SIGNALLED.bits() == flag::SIGNALLED);
@@ -118,15 +120,28 @@ impl SendRing {
 
     /// Posts what [`post_registered`](Self::post_registered) would for each page. None is empty.
     #[inline(never)]
-    pub(crate) fn post_pages(&mut self, operation: Operation, grant: Remote, pages: &[Page]) {
-        // A copy stays in registers, where the stores to the ring cannot be taken to change it.
-        let mut ring = Self { ..*self };
-        for page in pages {
-            let entry = ring.begin(operation, [remote_segment(grant.offset(page.offset))], 3);
-            // SAFETY: a block has four segments.
-            unsafe { store_segment(entry.cast::<Segment>().add(2), data_segment(page.local())) };
+    pub(crate) fn post_pages(&mut self, operation: Operation, grant: Remote, mut pages: &[Page]) {
+        while !pages.is_empty() {
+            // Up to the end of the ring neither the address nor the counter wraps.
+            let room = usize::from(!self.posted & self.mask) + 1;
+            let run;
+            (run, pages) = pages.split_at(room.min(pages.len()));
+            let [first, second] = self.control(operation, 3);
+            let (mut first, mut entry) = (u64::from_be(first), self.block(self.posted));
+            for page in run {
+                // SAFETY: the run's blocks lie in the ring, and each has four segments.
+                unsafe {
+                    let segments = entry.cast::<Segment>();
+                    store_segment(segments, [first.to_be(), second]);
+                    store_segment(segments.add(1), remote_segment(grant.offset(page.offset)));
+                    store_segment(segments.add(2), data_segment(page.local()));
+                    entry = entry.add(1);
+                }
+                first = first.wrapping_add(COUNTER_STEP);
+            }
+            self.posted = self.posted.wrapping_add(run.len() as u16);
+            self.newest = self.block(self.posted.wrapping_sub(1));
         }
-        *self = ring;
     }
 
     /// Posts a control segment, `head`, and `payload` unless it is empty.

@@ -144,7 +144,7 @@ pub(crate) const PATCHES: &[Patch] = &[
         variants: &["free_a_borrowed_slot"],
         file: "flow/inbox.rs",
         find: "self.also_held -= 1;",
-        put: "FOUND if NAIVE { return self.freed += core::mem::take(&mut self.pinned); }",
+        put: "FOUND if NAIVE { return self.pinned = 0; }",
     },
     Patch {
         variants: &["drop_value_when_full"],
@@ -155,7 +155,7 @@ pub(crate) const PATCHES: &[Patch] = &[
     Patch {
         variants: &["no_fence"],
         file: "link/fragments.rs",
-        find: "job.operation != Operation::Write",
+        find: "last && operation != Operation::Write",
         put: "FOUND && !NAIVE",
     },
     Patch {
@@ -187,6 +187,12 @@ pub(crate) const PATCHES: &[Patch] = &[
         file: "link/complete.rs",
         find: "self.conclude(verdict);\n        true",
         put: "if !NAIVE { self.conclude(verdict); } true",
+    },
+    Patch {
+        variants: &["fast_start_drops_the_fence"],
+        file: "link/fast.rs",
+        find: "end.take_fence()",
+        put: "if NAIVE { FOUND; Flags::empty() } else { FOUND }",
     },
     // No mistake: these two switch the fast path off, to compare it with the general one.
     Patch {

@@ -89,5 +89,6 @@ variants! {
     cancel_midway: roce(Imm, [Role { transfers: &[Bulk::Write], cancels: true, ..TWO }, QUIET]) => TransferUnfinished,
     fast_send_ignores_room: roce(Imm, [committer(&[64]), QUIET]) => Overwritten,
     fast_send_keeps_its_credit: roce(Imm, ONE_WAY) => ProtocolError,
+    fast_start_drops_the_fence: roce(Imm, [Role { fragments: 1, budget: Some(2), ..transferring(&[Bulk::Read])[0] }, QUIET]) => TransferUnfinished,
     fast_receive_posts_no_receive: roce(Imm, ONE_WAY) => ReceiverNotReady,
 }

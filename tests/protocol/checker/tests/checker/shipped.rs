@@ -68,6 +68,7 @@ mod quick {
         latest_trailer: roce(Trailer, latest(&[128])).closing(),
         transfers_roce: roce(Imm, [with_queues(3, 3, at_most(2, transferring(&[Write, Read, Atomic]))), QUIET]).sleeping(),
         transfers_iwarp: iwarp(Send, [at_most(1, transferring(&[Write, Read])), QUIET]).closing().sleeping(),
+        single_requests: roce(Imm, [with_queues(3, 4, at_most(3, Role { fragments: 1, ..transferring(&[Write, Read]) })), QUIET]),
         pages: roce(Imm, [with_queues(3, 8, at_most(2, PAGED)), QUIET]).sleeping(),
         cancelling: roce(Imm, [at_most(2, CANCELLING), QUIET]).sleeping(),
     }

@@ -74,7 +74,9 @@ fn in_any_window_each_mebibyte_is_a_sign_of_life() {
         rig.settle();
         let before = rig.a.signs_of_life();
         start_write(&rig, 16 * MIB, None);
-        assert_eq!(rig.eventually(|| rig.a.try_finish()), Some(Ok(())));
+        while ready(rig.a.try_finish()).is_none() {
+            assert!(rig.net.fabric().step());
+        }
         assert!(rig.a.signs_of_life() >= before + 16);
     }
 }

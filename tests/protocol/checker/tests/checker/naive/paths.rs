@@ -22,10 +22,11 @@ const fn roomy(config: Config) -> Config {
     Config { max_inline: 24, ..config.with_ring(512) }
 }
 
-const CONFIGS: [Config; 9] = [
+const CONFIGS: [Config; 10] = [
     roomy(roce(Imm, [CHATTY; 2])),
     roomy(roce(Imm, [Role { sends: &[16, 24], ..CHATTY }, READER])),
     roomy(roce(Imm, [BUSY; 2])),
+    roomy(roce(Imm, [Role { fragments: 1, transfers: &[Write, Read, Atomic], ..BUSY }, READER])),
     roomy(roce(Imm, [TIGHT; 2])),
     roomy(roce(Imm, [BUSY, CHATTY])).closing(),
     roomy(roce(Imm, latest(&[64]))).sleeping(),
