@@ -15,11 +15,11 @@ const WAKEUPS: Sources = Sources::COMPLETION.union(Sources::WAKE);
 impl Connection {
     /// Arms the completion queue unless it is armed, and returns whether it had to.
     pub(crate) fn arm(&self) -> Result<bool> {
-        if self.armed.get() {
+        if self.state.armed.get() {
             return Ok(false);
         }
         self.link.arm().map_err(|fault| self.conclude(Call::Wait, fault))?;
-        self.armed.set(true);
+        self.state.armed.set(true);
         Ok(true)
     }
 
@@ -35,13 +35,13 @@ impl Connection {
     /// alone, because an event loop or another thread may be counting on them.
     pub(crate) fn check_on_peer(&self) -> Result<()> {
         let now = coarse_time();
-        if now == self.checked_at.replace(now) {
+        if now == self.state.checked_at.replace(now) {
             return Ok(());
         }
-        let leave = if self.armed.get() { WAKEUPS } else { Sources::empty() };
+        let leave = if self.state.armed.get() { WAKEUPS } else { Sources::empty() };
         self.handle(self.subscription.take_events(Deadline::Now, leave)?)?;
         // Whoever sleeps on the descriptor may have lost its reason to wake.
-        if self.armed.get() && self.has_failed() {
+        if self.state.armed.get() && self.has_failed() {
             self.subscription.wake();
         }
         Ok(())
@@ -49,7 +49,7 @@ impl Connection {
 
     pub(crate) fn handle(&self, ready: Sources) -> Result<()> {
         if ready.intersects(WAKEUPS) {
-            self.armed.set(false);
+            self.state.armed.set(false);
             // SAFETY: this reads events only, and runs none of the application's code.
             unsafe { self.link.with_queues(|_, cq| cq.take_wakeup()) }?;
         }
@@ -70,37 +70,39 @@ impl Connection {
     }
 
     pub(crate) fn is_disconnected(&self) -> bool {
-        self.endpoint.borrow_mut().is_over()
+        self.endpoint.borrow_mut().inner.is_over()
     }
 
     fn tick(&self) -> Result<()> {
         _ = self.link.poll();
-        let Some(mut liveness) = self.liveness.get().filter(|_| !self.has_failed()) else {
+        let Some(mut liveness) = self.state.liveness.get().filter(|_| !self.has_failed()) else {
             return self.subscription.repeat(None);
         };
         // A live host is no reason to wait for ever for the last confirmation of a close.
         let peer = match self.link.is_closed() {
             true => PeerState::Unknown,
-            false => self.endpoint.borrow_mut().peer_state(),
+            false => self.endpoint.borrow_mut().inner.peer_state(),
         };
         match liveness.tick(self.link.signs_of_life(), peer) {
             Verdict::Alive => {}
             Verdict::Probe => self.link.probe(),
             Verdict::Dead => self.link.fail(Obstacle::PeerTimeout),
         }
-        self.liveness.set(Some(liveness));
+        self.state.liveness.set(Some(liveness));
         Ok(())
     }
 
     pub(super) fn start_ticking(&self, peer_timeout: Option<Duration>) -> Result<()> {
-        self.liveness.set(peer_timeout.map(|_| Liveness::default()));
+        self.state.liveness.set(peer_timeout.map(|_| Liveness::default()));
         self.subscription.repeat_in_step(peer_timeout.map(Liveness::tick_period))
     }
 
     /// Bounds the wait for a close's last confirmation, peer timeout or not.
     pub(super) fn linger(&self, closed: Attempt<()>) -> Attempt<()> {
         match closed {
-            Err(Obstacle::WouldBlock) if self.link.is_closed() && self.liveness.get().is_none() => {
+            Err(Obstacle::WouldBlock)
+                if self.link.is_closed() && self.state.liveness.get().is_none() =>
+            {
                 // Without a timer there could be no bound, and the close itself has succeeded.
                 self.start_ticking(Some(LINGER)).map_or(Ok(()), |()| Err(Obstacle::WouldBlock))
             }

@@ -22,7 +22,7 @@ impl Connection {
         if obstacle == Obstacle::WouldBlock && self.inbox.is_none() {
             let stats = self.link.stats();
             let traffic = stats.messages_sent.wrapping_add(stats.messages_received);
-            if traffic == self.traffic.replace(traffic)
+            if traffic == self.state.traffic.replace(traffic)
                 && let Err(error) = self.check_on_peer()
             {
                 return error;
@@ -44,7 +44,7 @@ impl Connection {
     /// Ends the channel unless it has ended, and returns the cause. It tells the peer, which might
     /// otherwise wait for as long as the application keeps the channel.
     pub(crate) fn cut(&self, mut symptom: Obstacle) -> Error {
-        if let Some(first) = self.ended_by.get() {
+        if let Some(first) = self.state.ended_by.get() {
             return first.duplicate();
         }
         self.link.fail(symptom);
@@ -54,14 +54,15 @@ impl Connection {
             symptom = self.link.failure().unwrap_or(symptom);
         }
         let mut endpoint = self.endpoint.borrow_mut();
-        endpoint.is_over();
-        let cause = endpoint.explain(symptom, !self.link.in_flight.borrow().is_empty()).fatal();
+        endpoint.inner.is_over();
+        let cause =
+            endpoint.inner.explain(symptom, !self.link.in_flight.borrow().is_empty()).fatal();
         // If this fails, it is tried again before any memory is given back.
         _ = self.link.stop();
-        endpoint.disconnect();
+        endpoint.inner.disconnect();
         drop(endpoint);
         self.subscription.wake();
-        let cause = self.ended_by.get_or_init(|| cause);
+        let cause = self.state.ended_by.get_or_init(|| cause);
         tracing::debug!(addresses = ?self.addresses(), %symptom, %cause, "channel failed");
         cause.duplicate()
     }

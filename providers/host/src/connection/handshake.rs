@@ -143,11 +143,12 @@ impl Progress {
         let queues = match &mut self.queues {
             Some(queues) => queues,
             None => {
-                let Some(device) = self.endpoint.poll_device(&self.watcher)? else {
+                let Some(device) = self.endpoint.inner.poll_device(&self.watcher)? else {
                     return Ok(false);
                 };
                 let watcher = subscription.watcher(Sources::COMPLETION);
-                let queues = Queues::new(&mut *self.endpoint, device, role, config, watcher, pool)?;
+                let queues =
+                    Queues::new(&mut *self.endpoint.inner, device, role, config, watcher, pool)?;
                 self.queues.insert(queues)
             }
         };
@@ -156,7 +157,7 @@ impl Progress {
         let (qp, cq) = unsafe { setup.queues() };
         cq.take_wakeup()?;
         if !self.established {
-            if !self.endpoint.poll_established(qp)? {
+            if !self.endpoint.inner.poll_established(qp)? {
                 return Ok(false);
             }
             self.established = true;
@@ -166,11 +167,11 @@ impl Progress {
             }
         }
         cq.arm().map_err(Obstacle::Provider)?;
-        if self.endpoint.is_over() {
+        if self.endpoint.inner.is_over() {
             setup.fail(Obstacle::Disconnected);
         }
         let done = setup.poll().map_err(|error| match error {
-            SetupError::Link(symptom) => self.endpoint.explain(symptom, false),
+            SetupError::Link(symptom) => self.endpoint.inner.explain(symptom, false),
             error => error.into(),
         })?;
         if self.next_nudge.has_passed() {
@@ -184,8 +185,11 @@ impl Progress {
         let Self { mut endpoint, queues, .. } = self;
         let Queues { mut setup, device, inbox } = queues.expect("HELLOs need queues");
         let link = setup.finish().expect("a set-up is finished once");
-        endpoint.addresses = endpoint.addresses();
-        Connection::new(link, endpoint, subscription, device, inbox, config)
+        endpoint.addresses = endpoint.inner.addresses();
+        tracing::debug!(?endpoint.addresses, device.name, device.provider, "channel open");
+        let (endpoint, state) = (endpoint.into(), Default::default());
+        let connection = Connection { link, endpoint, subscription, device, inbox, state };
+        connection.start_ticking(config.settings.peer_timeout()).map(|()| connection)
     }
 
     fn abandon(self, role: Role) {

@@ -10,10 +10,8 @@ use crate::transport::{Domain, Mapping, Registration, page_size};
 
 /// The size of a link's one mapping. Its exposed and private regions share no page.
 pub(crate) fn locked_bytes(params: &Params) -> usize {
-    [params.exposed_bytes(), params.private_bytes()]
-        .map(|bytes| bytes.next_multiple_of(page_size()))
-        .iter()
-        .sum()
+    let pages = |bytes: usize| bytes.next_multiple_of(page_size());
+    pages(params.exposed_bytes()) + pages(params.private_bytes())
 }
 
 /// Maps and registers a link's memory.

@@ -32,7 +32,7 @@ pub use self::operations::Interest;
 use self::owned::{OwnedEndpoint, OwnedLink};
 use crate::reactor::{Reactor, Subscription};
 use crate::transport::{DeviceInfo, Generation};
-use crate::{Config, Error, Result};
+use crate::{Error, Result};
 
 /// The outcome of one try at an operation.
 pub(crate) type Attempt<T> = Result<T, Obstacle>;
@@ -46,6 +46,12 @@ pub(crate) struct Connection {
     pub(crate) device: DeviceInfo,
     /// Its place in the hub that does the waiting for it.
     pub(crate) inbox: Option<usize>,
+    state: State,
+}
+
+/// What a connection remembers between calls.
+#[derive(Debug, Default)]
+struct State {
     /// Whether the next completion will make the descriptor readable, or one already has.
     armed: Cell<bool>,
     /// `None` while the timer is off.
@@ -62,35 +68,6 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    fn new(
-        link: OwnedLink,
-        endpoint: OwnedEndpoint,
-        subscription: Subscription,
-        device: DeviceInfo,
-        inbox: Option<usize>,
-        config: &Config,
-    ) -> Result<Self> {
-        let connection = Self {
-            link,
-            endpoint: RefCell::new(endpoint),
-            subscription,
-            device,
-            inbox,
-            armed: Cell::new(false),
-            liveness: Cell::new(None),
-            checked_at: Cell::new(0),
-            traffic: Cell::new(0),
-            ended_by: OnceCell::new(),
-            refused_len: Cell::new(0),
-            closing: Cell::new(false),
-            transfers_started: Cell::new(0),
-        };
-        connection.start_ticking(config.settings.peer_timeout())?;
-        let (addresses, device) = (connection.addresses(), &connection.device);
-        tracing::debug!(?addresses, device.name, device.provider, "channel open");
-        Ok(connection)
-    }
-
     /// The process that made it. A forked child has neither the rings nor the right to touch the
     /// queues.
     #[inline(always)]

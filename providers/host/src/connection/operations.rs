@@ -73,7 +73,7 @@ impl Connection {
     /// Has [`Interest::WRITABLE`] stand for a message of `len` bytes.
     #[inline(always)]
     pub(crate) fn await_room(&self, len: usize) {
-        self.refused_len.set(len);
+        self.state.refused_len.set(len);
     }
 
     #[inline(always)]
@@ -121,7 +121,7 @@ impl Connection {
     }
 
     pub(crate) fn close(&self) -> Attempt<()> {
-        self.closing.set(true);
+        self.state.closing.set(true);
         self.linger(self.link.try_close())
     }
 
@@ -132,10 +132,13 @@ impl Connection {
         }
         let blocks = |attempt: Attempt<()>| attempt == Err(Obstacle::WouldBlock);
         let flushed = interest.contains(Interest::WRITABLE) && !blocks(self.flush());
-        let closing = interest.contains(Interest::CLOSED) && self.closing.get();
+        let closing = interest.contains(Interest::CLOSED) && self.state.closing.get();
         let mut ready = Interest::empty();
         ready.set(Interest::CLOSED, closing && !blocks(self.close()));
-        ready.set(Interest::WRITABLE, flushed && self.link.is_writable(self.refused_len.get()));
+        ready.set(
+            Interest::WRITABLE,
+            flushed && self.link.is_writable(self.state.refused_len.get()),
+        );
         ready.set(Interest::READABLE, self.link.is_readable());
         ready.set(Interest::FINISHED, self.link.has_finished());
         ready & interest

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::mem::{self, ManuallyDrop};
 use std::net::SocketAddr;
-use std::ops::{Deref, DerefMut};
+use std::ops::Deref;
 
 use immring_core::transfer::Transfers;
 use immring_core::{Link, Setup};
@@ -87,36 +87,22 @@ impl Drop for OwnedSetup {
 /// An endpoint that is disconnected before it is dropped, except in a forked child.
 #[derive(Debug)]
 pub(super) struct OwnedEndpoint {
-    endpoint: Box<dyn Endpoint>,
+    pub(super) inner: Box<dyn Endpoint>,
     /// A copy, which a forked child may read too.
     pub(super) addresses: Option<(SocketAddr, SocketAddr)>,
     generation: Generation,
 }
 
 impl OwnedEndpoint {
-    pub(super) fn new(endpoint: Box<dyn Endpoint>) -> Self {
-        Self { addresses: endpoint.addresses(), endpoint, generation: Generation::current() }
-    }
-}
-
-impl Deref for OwnedEndpoint {
-    type Target = dyn Endpoint;
-
-    fn deref(&self) -> &Self::Target {
-        &*self.endpoint
-    }
-}
-
-impl DerefMut for OwnedEndpoint {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut *self.endpoint
+    pub(super) fn new(inner: Box<dyn Endpoint>) -> Self {
+        Self { addresses: inner.addresses(), inner, generation: Generation::current() }
     }
 }
 
 impl Drop for OwnedEndpoint {
     fn drop(&mut self) {
         if self.generation.is_current() {
-            self.endpoint.disconnect();
+            self.inner.disconnect();
         }
     }
 }

@@ -39,7 +39,6 @@ pub(super) struct Clocks {
 }
 
 impl Clocks {
-    #[inline(always)]
     pub(super) fn with_timeout(call: Call, timeout: Option<Duration>) -> Self {
         Self { timeout: Some(timeout), ..call.into() }
     }

@@ -58,6 +58,18 @@ pub(super) enum Cq {
 pub(super) trait OtherQp: QueuePair + Any + fmt::Debug + Send {}
 impl<Q: QueuePair + Any + fmt::Debug + Send> OtherQp for Q {}
 
+/// The queue itself, to be coerced to a trait object.
+macro_rules! unwrap {
+    ($queue:expr, $kind:ident $(, $mut:tt)?) => {
+        match $queue {
+            #[cfg(mlx5)]
+            $kind::Mlx5(queue) => queue,
+            $kind::Rdma(queue) => &$($mut)? **queue,
+            $kind::Other(queue) => &$($mut)? **queue,
+        }
+    };
+}
+
 /// Evaluates `$call` with `$queue` as the mlx5 queue itself, or as a trait object.
 macro_rules! dispatch {
     ($any:expr, $kind:ident::$erase:ident, |$queue:ident| $call:expr) => {
@@ -81,34 +93,19 @@ impl AnyQp {
 
     /// What was wrapped, if it is a `Q`.
     pub fn downcast_mut<Q: Any>(&mut self) -> Option<&mut Q> {
-        let any: &mut dyn Any = match &mut self.0 {
-            #[cfg(mlx5)]
-            Qp::Mlx5(qp) => qp,
-            Qp::Rdma(qp) => &mut **qp,
-            Qp::Other(qp) => &mut **qp,
-        };
+        let any: &mut dyn Any = unwrap!(&mut self.0, Qp, mut);
         any.downcast_mut()
     }
 }
 
 impl Qp {
     fn erased(&self) -> &dyn QueuePair {
-        match self {
-            #[cfg(mlx5)]
-            Self::Mlx5(qp) => qp,
-            Self::Rdma(qp) => &**qp,
-            Self::Other(qp) => &**qp,
-        }
+        unwrap!(self, Qp)
     }
 
     #[inline(never)]
     fn erased_mut(&mut self) -> &mut dyn QueuePair {
-        match self {
-            #[cfg(mlx5)]
-            Self::Mlx5(qp) => qp,
-            Self::Rdma(qp) => &mut **qp,
-            Self::Other(qp) => &mut **qp,
-        }
+        unwrap!(self, Qp, mut)
     }
 }
 
@@ -246,12 +243,7 @@ impl AnyCq {
 
     /// What was wrapped, if it is a `C`.
     pub fn downcast_mut<C: Any>(&mut self) -> Option<&mut C> {
-        let any: &mut dyn Any = match &mut self.0 {
-            #[cfg(mlx5)]
-            Cq::Mlx5(cq) => cq,
-            Cq::Rdma(cq) => &mut **cq,
-            Cq::Other(cq) => &mut **cq,
-        };
+        let any: &mut dyn Any = unwrap!(&mut self.0, Cq, mut);
         any.downcast_mut()
     }
 }
@@ -259,12 +251,7 @@ impl AnyCq {
 impl Cq {
     #[inline(never)]
     fn erased_mut(&mut self) -> &mut dyn CompletionQueue {
-        match self {
-            #[cfg(mlx5)]
-            Self::Mlx5(cq) => cq,
-            Self::Rdma(cq) => &mut **cq,
-            Self::Other(cq) => &mut **cq,
-        }
+        unwrap!(self, Cq, mut)
     }
 }
 

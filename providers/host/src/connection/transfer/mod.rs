@@ -46,7 +46,9 @@ impl Connection {
         // SAFETY: the range lies in a buffer of this channel's domain. The link then owns that
         // buffer until it reports the transfer or has stopped.
         unsafe { self.link.try_start(&request, message) }?;
-        let id = TransferId(self.transfers_started.replace(self.transfers_started.get() + 1));
+        let id = TransferId(
+            self.state.transfers_started.replace(self.state.transfers_started.get() + 1),
+        );
         let in_flight = transfer.take().map(|transfer| InFlight { id, transfer });
         self.link.in_flight.borrow_mut().extend(in_flight);
         Ok(id)

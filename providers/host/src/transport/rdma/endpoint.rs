@@ -15,7 +15,7 @@ use rustix::io::Errno;
 
 use super::diagnosis::Evidence;
 use super::provider::Factory;
-use super::{Provider, RdmaDomain, is_iwarp};
+use super::{RdmaDomain, is_iwarp};
 use crate::transport::queues::{Cq, Qp};
 use crate::transport::{AnyCq, AnyQp, DeviceInfo, Endpoint, Settings, Watcher, waker};
 use crate::{Error, Result};
@@ -23,8 +23,7 @@ use crate::{Error, Result};
 #[derive(Debug)]
 pub(super) struct RdmaEndpoint {
     connection: Connection,
-    provider: Provider,
-    notify: Notify,
+    settings: Settings,
     watcher: Option<Arc<dyn Watcher>>,
     device: Option<(Arc<ProtectionDomain>, Factory)>,
     /// Of the queue pair and its completion queue.
@@ -36,8 +35,7 @@ impl RdmaEndpoint {
     pub(super) fn boxed(connection: Connection, settings: &Settings) -> Box<dyn Endpoint> {
         Box::new(Self {
             connection,
-            provider: settings.provider,
-            notify: settings.notify,
+            settings: settings.clone(),
             watcher: None,
             device: None,
             observers: None,
@@ -79,11 +77,11 @@ unsafe impl Endpoint for RdmaEndpoint {
         }
         let Some(context) = self.connection.poll_device()? else { return Ok(None) };
         let (device, iwarp) = (context.device(), is_iwarp(&context));
-        if iwarp && self.notify == Notify::Imm {
+        if iwarp && self.settings.notify == Notify::Imm {
             return Err(SetupError::NoImmediates.into());
         }
         let (protection, factory) =
-            (ProtectionDomain::new(&context)?, self.provider.factory(device));
+            (ProtectionDomain::new(&context)?, self.settings.provider.factory(device));
         self.device = Some((protection.clone(), factory));
         let domain = Arc::new(RdmaDomain { regions: Default::default(), protection });
         Ok(Some(DeviceInfo {
