@@ -61,6 +61,17 @@ impl Outbox {
         }
     }
 
+    /// Gives back the room of the unsent records from `offset` on, and returns their size.
+    pub(crate) fn rewind(&mut self, offset: u32, ring_size: u32) -> u32 {
+        if offset >= self.tail {
+            (self.tail, self.limit) = (self.tail + ring_size, self.limit + ring_size);
+            self.overhang = 0;
+        }
+        let size = core::mem::replace(&mut self.tail, offset) - offset;
+        self.unsent -= size;
+        size
+    }
+
     /// Whether every committed record has been written and announced.
     #[inline(always)]
     pub(crate) fn is_flushed(&self) -> bool {

@@ -89,12 +89,23 @@ impl<Q: QueuePair, C: CompletionQueue> Link<Q, C, Transfers> {
     /// returns whether it could. [`try_finish`](Self::try_finish) reports it in its turn, as
     /// [`Error::Cancelled`], and the link goes on.
     ///
-    /// It cannot if any of the transfer has been posted, or while 16 cancelled ones are
-    /// unreported. Nor can it if the transfer has a note, which is in the ring by then: see
-    /// [`would_begin`](Self::would_begin).
+    /// Its note is not sent. It cannot be cancelled if any of it has been posted, while a slot is
+    /// open, or while 16 cancelled ones are unreported.
     #[must_use = "the transfer may go ahead"]
     pub fn cancel(&self, nth: usize) -> bool {
-        self.with(|engine| engine.bulk.cancel(nth))
+        self.with(|engine| {
+            let Engine { end, bulk, .. } = engine;
+            let mask = end.terms.ring_size - 1;
+            let cancelled = !end.is(Phase::RESERVED)
+                && bulk.cancel(nth, |note| {
+                    // SAFETY: a note is held back until its transfer has been posted.
+                    let gap = unsafe { end.withdraw(note) };
+                    move |later: u32| later.wrapping_sub(gap) & mask
+                });
+            // Messages may have been waiting behind it.
+            engine.post_due();
+            cancelled
+        })
     }
 
     /// Reports the outcome of the oldest transfer, whose memory is then the caller's again.

@@ -130,6 +130,37 @@ impl Endpoint {
         self.plan_writing();
     }
 
+    /// Takes a record back, moves those behind it up, and returns by how much.
+    ///
+    /// # Safety
+    ///
+    /// An unsent record starts at `offset`, and no slot is open.
+    pub(super) unsafe fn withdraw(&mut self, mut offset: u32) -> u32 {
+        let ring_size = self.terms.ring_size;
+        let (mut left, mut gap) = (self.state.outbox.rewind(offset, ring_size), 0);
+        while left > 0 {
+            let record = self.areas.mirror(offset);
+            // SAFETY: this is the header of a record that was committed, in private memory.
+            let len = u32::from_be(unsafe { record.cast::<u32>().read() });
+            let size = self.terms.outgoing.record_size(len);
+            self.stats.messages_sent -= 1;
+            self.stats.bytes_sent -= u64::from(len);
+            if gap == 0 {
+                gap = size;
+            } else {
+                // SAFETY: the tail lags behind, so the record has room there, and covers none of
+                // those that are still to be moved.
+                unsafe {
+                    record.copy_to(self.areas.mirror(self.state.outbox.tail), size as usize);
+                    self.commit_general(len);
+                }
+            }
+            (offset, left) = ((offset + size) & (ring_size - 1), left - size);
+        }
+        self.plan_writing();
+        gap
+    }
+
     /// Puts a message and its header at the tail.
     ///
     /// # Safety

@@ -106,16 +106,26 @@ impl Transfers {
         any
     }
 
-    /// Returns whether the `nth` unreported transfer could be cancelled.
-    pub(crate) fn cancel(&mut self, nth: usize) -> bool {
+    /// Returns whether the `nth` unreported transfer could be cancelled. `withdraw` takes a note out
+    /// of the ring, and says where each later one then starts.
+    pub(crate) fn cancel<F: Fn(u32) -> u32>(
+        &mut self,
+        nth: usize,
+        withdraw: impl FnOnce(u32) -> F,
+    ) -> bool {
         let Err(cancelled_before) = self.cancelled.binary_search(&nth) else { return false };
         let posted = self.finished + self.active - self.unposted.len();
         let Some(index) = nth.checked_sub(cancelled_before + posted) else { return false };
-        let is_free = |job: &Job| job.stage == Stage::Waiting && job.note.is_none();
+        let is_free = |job: &Job| job.stage == Stage::Waiting;
         let cancelled = self.unposted.get(index).is_some_and(is_free)
             && self.cancelled.insert(cancelled_before, nth).is_ok();
         if cancelled {
-            self.unposted.remove(index);
+            if let Some(moved) = self.unposted.remove(index).note.map(withdraw) {
+                self.unposted
+                    .iter_mut()
+                    .skip(index)
+                    .for_each(|job| job.note = job.note.map(&moved));
+            }
             self.active -= 1;
         }
         cancelled

@@ -5,11 +5,18 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use immring::{Channel, Config, Listener, Mtu};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use immring::{Channel, Config, Listener, Mtu, Transport};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub(crate) struct Flags {
+    /// What carries the channel [default: $IMMRING_TRANSPORT, or rdma]
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(["rdma", "tcp", "shm", "auto"]).try_map(|name| name.parse::<Transport>()))]
+    transport: Option<Transport>,
+    /// Let another user's process be the peer on shm; both ends must
+    #[arg(long, hide_short_help = true)]
+    allow_other_users: bool,
     /// How the receiver learns of data
     #[arg(long, value_name = "MODE", default_value = "auto")]
     notify: Notify,
@@ -37,6 +44,9 @@ pub(crate) struct Flags {
     /// Copy batches up to this long into the work request
     #[arg(long, value_name = "BYTES", hide_short_help = true)]
     max_inline: Option<u32>,
+    /// Bytes of transfers that the device has at once [default: 4MiB]
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes, hide_short_help = true)]
+    transfer_window: Option<usize>,
     /// The RDMA device, such as mlx5_0 [default: the address decides]
     #[arg(long, value_name = "NAME")]
     device: Option<String>,
@@ -109,6 +119,7 @@ enum Bootstrap {
 impl Flags {
     pub(crate) fn config(&self) -> Config {
         let mut config = Config::new()
+            .allow_other_users(self.allow_other_users)
             .notify(match self.notify {
                 Notify::Auto => immring::Notify::Auto,
                 Notify::Imm => immring::Notify::Imm,
@@ -128,6 +139,8 @@ impl Flags {
             Wait::Spin => immring::Wait::Spin,
         });
         let peer_timeout = self.peer_timeout.map(|timeout| (!timeout.is_zero()).then_some(timeout));
+        config = set(config, self.transport, Config::transport);
+        config = set(config, self.transfer_window, Config::transfer_window);
         config = set(config, wait, Config::wait);
         config = set(config, self.spin, Config::spin_before_sleep);
         config = set(config, self.receives, Config::receives);

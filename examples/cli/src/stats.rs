@@ -31,6 +31,8 @@ impl Identity {
             line("doorbells", |stats| stats.doorbells),
             line("receives consumed by data", |stats| stats.data_receives),
             line("receives consumed by control", |stats| stats.control_receives),
+            line("transfers", |stats| stats.transfers),
+            line("bytes transferred", |stats| stats.bytes_transferred),
         ];
         eprint!("{}{}", self.0, counters.concat());
     }

@@ -53,6 +53,45 @@ fn client_and_server_are_short_safe_and_in_the_guide() {
     }
 }
 
+/// Both ways of fetching pages, on whichever transport `IMMRING_TRANSPORT` is set to.
+fn check_pages(transport: &str, address: &str) {
+    use std::io::BufRead;
+    let path =
+        std::env::temp_dir().join(format!("immring-pages-{}-{transport}", std::process::id()));
+    std::fs::write(
+        &path,
+        (0..8).map(|n| format!("{:4096}", format!("page {n}"))).collect::<String>(),
+    )
+    .unwrap();
+    let server = || {
+        let mut server = example!("page-server");
+        server.env("IMMRING_TRANSPORT", transport).arg(address).arg(&path);
+        server
+    };
+    let expected: String =
+        (0..5).map(|n| format!("timed out, and then got page {n}  \n")).collect();
+    assert_eq!(output(server().arg("5")), expected);
+
+    let mut server = server().stderr(std::process::Stdio::piped()).spawn().unwrap();
+    let listening =
+        std::io::BufReader::new(server.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    let address = listening.trim_start_matches("listening on ");
+    let fetched =
+        example!("fetch").env("IMMRING_TRANSPORT", transport).arg(address).output().unwrap();
+    server.kill().and_then(|()| server.wait()).and_then(|_| std::fs::remove_file(path)).unwrap();
+    assert_eq!(fetched.stdout, b"page 7  \npage 0  \npage 2  \n", "{fetched:?}");
+}
+
+#[test]
+fn pages_without_a_device() {
+    ["tcp", "shm"].into_iter().for_each(|transport| check_pages(transport, "127.0.0.1:0"));
+    let source = include_str!("../src/bin/fetch.rs");
+    assert!(source.lines().count() <= 25 && !source.contains("unsafe"));
+    assert!(
+        include_str!("../../../docs/guide.md").contains(&source[source.find("use ").unwrap()..])
+    );
+}
+
 mod on_model {
     use super::*;
 
@@ -71,6 +110,7 @@ mod in_guest {
     fn check_device(ip: &str) {
         let any_port = format!("{ip}:0");
         check_protocols(&[&any_port]);
+        check_pages("rdma", &any_port);
         assert_eq!(
             output(example!("hub").arg(&any_port)),
             "served 4 clients through 1 completion queue\n"

@@ -2,12 +2,17 @@
 
 #![forbid(unsafe_code)]
 
+use std::fmt;
+use std::net::SocketAddr;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
+use immring_core::transfer::Transfers;
 use immring_core::{Notify, Params, Service};
 
 use crate::transport::Settings;
-use crate::{Bootstrap, Error, ErrorKind, Mtu, Provider, Result, Transport};
+use crate::{Bootstrap, Domain, Error, ErrorKind, Mtu, Provider, Result, Transport};
 
 /// How a blocking call waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,8 +50,21 @@ pub struct Config {
     spin_before_sleep: Duration,
     pub(crate) connect_timeout: Duration,
     pub(crate) max_handshakes: usize,
-    pub(crate) transport: Transport,
+    pub(crate) transfer_window: usize,
+    filter: Option<Filter>,
+    /// `None` leaves it to the environment.
+    transport: Option<Transport>,
     pub(crate) settings: Settings,
+}
+
+/// A panic in it reaches whoever was accepting, and leaves the listener as it was.
+#[derive(Clone)]
+struct Filter(Arc<AssertUnwindSafe<Box<dyn Fn(SocketAddr) -> bool + Send + Sync>>>);
+
+impl fmt::Debug for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Filter")
+    }
 }
 
 impl Default for Config {
@@ -70,7 +88,9 @@ impl Config {
             spin_before_sleep: Duration::from_micros(20),
             connect_timeout: Duration::from_secs(10),
             max_handshakes: 32,
-            transport: Transport::RDMA,
+            transfer_window: Transfers::DEFAULT_WINDOW as usize,
+            filter: None,
+            transport: None,
             settings: Settings::default(),
         }
     }
@@ -141,9 +161,16 @@ impl Config {
         Self { spin_before_sleep: duration, ..self }
     }
 
-    /// What carries the channel. The default is [`Transport::RDMA`].
+    /// What carries the channel. The default is [`Transport::RDMA`], so that nobody is silently
+    /// slow, unless the environment variable `IMMRING_TRANSPORT` names another.
     pub fn transport(self, transport: Transport) -> Self {
-        Self { transport, ..self }
+        Self { transport: Some(transport), ..self }
+    }
+
+    /// Checks everything, too.
+    pub(crate) fn chosen_transport(&self) -> Result<Transport> {
+        self.params()?;
+        self.transport.map_or_else(Transport::from_environment, Ok)
     }
 
     /// The code that drives an RDMA device. The default is [`Provider::AUTO`].
@@ -222,6 +249,37 @@ impl Config {
         Self { max_handshakes: count, ..self }
     }
 
+    /// Has a listener or a hub refuse each peer whose address `filter` does not like, before any
+    /// memory is locked or queue is made for it. That is reported as a failed handshake.
+    pub fn accept_if(self, filter: impl Fn(SocketAddr) -> bool + Send + Sync + 'static) -> Self {
+        Self { filter: Some(Filter(Arc::new(AssertUnwindSafe(Box::new(filter))))), ..self }
+    }
+
+    pub(crate) fn admits(&self, peer: SocketAddr) -> bool {
+        // A listener on both IP versions sees an IPv4 peer under a mapped address.
+        let peer = if peer.ip().to_canonical().is_ipv4() {
+            (peer.ip().to_canonical(), peer.port()).into()
+        } else {
+            peer
+        };
+        self.filter.as_ref().is_none_or(|filter| (filter.0.0)(peer))
+    }
+
+    /// Puts the channels in `domain`, so that they share its memory. By default each has a domain
+    /// of its own, which keeps their peers apart. Only the transport and the device that the domain
+    /// was made for can then be used.
+    pub fn domain(mut self, domain: &Domain) -> Self {
+        self.settings.domain = Some(domain.keys.clone());
+        self
+    }
+
+    /// How many bytes of transfers the device has at once, by default 4 MiB. It is the most that
+    /// goes on moving while no call is made, and also the most that a message has to wait behind.
+    /// Requests are at most 1 MiB, so the [send depth](Self::send_depth) bounds it too.
+    pub fn transfer_window(self, bytes: usize) -> Self {
+        Self { transfer_window: bytes, ..self }
+    }
+
     /// The memory that one channel locks for its rings and buffers. The device's queues come on
     /// top.
     ///
@@ -243,6 +301,9 @@ impl Config {
         if self.settings.peer_timeout().is_some_and(|timeout| timeout < Duration::from_millis(100))
         {
             return refuse("the peer timeout must be at least 100 ms, or off");
+        }
+        if self.transfer_window == 0 {
+            return refuse("the transfer window cannot be empty");
         }
         if self.max_handshakes == 0 {
             return refuse("a listener needs room for at least one handshake");

@@ -90,6 +90,8 @@ pub enum ErrorKind {
     Forked,
     /// A system call failed.
     Os,
+    /// The transfer was cancelled before it began. The channel goes on.
+    Cancelled,
 }
 
 impl Error {
@@ -122,6 +124,14 @@ impl Error {
     pub(crate) fn fatal(mut self) -> Self {
         self.detail.iter_mut().for_each(|detail| detail.fatal = true);
         self
+    }
+
+    pub(crate) fn is_address_in_use(&self) -> bool {
+        let mut causes =
+            iter::successors(self.get_ref().map(|it| it as &dyn std::error::Error), |it| {
+                it.source()
+            });
+        causes.any(|it| it.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::AddrInUse))
     }
 
     pub(crate) fn duplicate(&self) -> Self {
@@ -185,6 +195,9 @@ impl ErrorKind {
     /// For the kinds whose causes do not bring their own.
     fn advice(self) -> Option<&'static str> {
         Some(match self {
+            Self::NoDevice | Self::MissingLibrary => {
+                "or do without RDMA, by setting IMMRING_TRANSPORT to tcp, shm or auto"
+            }
             Self::TooLarge => "split it, or raise the largest message at both ends",
             Self::Unread => "receive until the end of the peer's messages before closing",
             Self::Disconnected => "the peer's own error may say why",
@@ -214,6 +227,7 @@ impl ErrorKind {
             LinkError::Protocol(_) | LinkError::Device(Status::ReceiverNotReady) => Self::Protocol,
             LinkError::Device(Status::RemoteAccess | Status::LocalAccess) => Self::Access,
             LinkError::Stopped => Self::Aborted,
+            LinkError::Cancelled => Self::Cancelled,
             _ => Self::Device,
         }
     }
@@ -264,6 +278,7 @@ impl From<VerbsError> for Error {
             VerbsError::DeviceLimit { .. }
             | VerbsError::Unsupported { .. }
             | VerbsError::NeedsCm { .. } => ErrorKind::Unsupported,
+            VerbsError::NoDmaBuf { .. } => return Refusal::NoDmaBuf.into(),
             VerbsError::LockedMemory { .. } => ErrorKind::LockedMemory,
             VerbsError::Forked => return Self::forked(),
             VerbsError::InvalidOption(_) => ErrorKind::InvalidConfig,
@@ -312,7 +327,7 @@ impl From<Error> for io::Error {
             // Not `TimedOut`, which callers take as a reason to try again.
             ErrorKind::PeerTimeout | ErrorKind::Aborted => Io::ConnectionAborted,
             ErrorKind::Access => Io::PermissionDenied,
-            ErrorKind::Device | ErrorKind::Os => Io::Other,
+            ErrorKind::Device | ErrorKind::Os | ErrorKind::Cancelled => Io::Other,
         };
         Self::new(kind, error)
     }

@@ -25,7 +25,7 @@
 //! | Serve many peers on one thread | [`Hub`] |
 //! | Use `async` | the `tokio` module, behind the feature of that name |
 //! | Publish state, of which only the newest matters | [`latest`] |
-//! | Move large buffers without copying | [`transfer`] |
+//! | Move large buffers, or pages of your own memory, without copying | [`transfer`] |
 //! | Carry channels on something else | [`transport`] |
 
 #![warn(clippy::missing_errors_doc)]
@@ -46,6 +46,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use config::{Config, Wait};
 pub use connection::Interest;
+pub use connection::transfer::{Domain, Region};
 pub use error::{Error, ErrorKind, Result};
 pub use front::channel::Channel;
 pub use front::connect::Connecting;

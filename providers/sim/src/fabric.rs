@@ -2,11 +2,13 @@
 
 use core::{fmt, mem};
 
+use core::ptr::NonNull;
+
 use immring_core::provider::{Access, Limits, Status};
 
 use crate::endpoint::{self, Endpoint, State};
 use crate::schedule::Schedule;
-use crate::{Counters, Error, Options, Region, Violation};
+use crate::{Counters, Error, Keys, Options, Region, Violation};
 
 /// One end of a fabric.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -97,6 +99,30 @@ impl Fabric {
     /// had one with this local key.
     pub fn deregister(&mut self, side: Side, local_key: u32) -> bool {
         self.end_mut(side).memory.deregister(local_key)
+    }
+
+    /// Has both sides honour `keys`, and not their own registrations, while `use_it` runs.
+    ///
+    /// # Safety
+    ///
+    /// `use_it` leaves the fabric where it is.
+    pub unsafe fn with_keys<R>(
+        &mut self,
+        keys: &dyn Keys,
+        use_it: impl FnOnce(&mut Self) -> R,
+    ) -> R {
+        struct Loan<'a>(&'a mut Fabric);
+        impl Drop for Loan<'_> {
+            fn drop(&mut self) {
+                self.0.ends.iter_mut().for_each(|end| end.memory.lent = None);
+            }
+        }
+        // SAFETY: only the lifetime changes, and the loan ends within it.
+        let keys = unsafe {
+            core::mem::transmute::<NonNull<dyn Keys + '_>, NonNull<dyn Keys>>(keys.into())
+        };
+        self.ends.iter_mut().for_each(|end| end.memory.lent = Some(keys));
+        use_it(Loan(self).0)
     }
 
     /// Does one small piece of work. Returns `false` if there is none to do.

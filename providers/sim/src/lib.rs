@@ -42,6 +42,6 @@ mod send_queue;
 
 pub use fabric::{Fabric, Side};
 pub use handles::{SharedFabric, SimCompletionQueue, SimQueuePair, open};
-pub use memory::Region;
+pub use memory::{Keys, Region};
 pub use options::{Options, Transport};
 pub use report::{Counters, Error, Violation};

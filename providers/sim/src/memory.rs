@@ -1,7 +1,5 @@
 //! Registrations, and the checks that every access passes.
 
-#![forbid(unsafe_code)]
-
 use core::ptr::NonNull;
 
 use immring_core::provider::{Access, Local, Remote};
@@ -48,16 +46,29 @@ struct Registration {
     access: Access,
 }
 
+/// Keys that are kept outside a fabric, so that many can share them. See
+/// [`Fabric::with_keys`](crate::Fabric::with_keys).
+///
+/// # Safety
+///
+/// What `locate` returns stays valid for that access while `self` is borrowed.
+pub unsafe trait Keys {
+    /// The first byte of `span`, if its key opens all of it. An empty `access` is a local read.
+    fn locate(&self, span: Local, access: Access) -> Option<*mut u8>;
+}
+
 /// The registrations of one side.
 #[derive(Debug)]
 pub(crate) struct Memory {
     slots: [Option<Registration>; SLOTS],
     serial: u32,
+    /// In place of the slots, for as long as [`Fabric::with_keys`](crate::Fabric::with_keys) runs.
+    pub(crate) lent: Option<NonNull<dyn Keys>>,
 }
 
 impl Memory {
     pub(crate) const fn new() -> Self {
-        Self { slots: [None; SLOTS], serial: 0 }
+        Self { slots: [None; SLOTS], serial: 0, lent: None }
     }
 
     pub(crate) fn register(
@@ -89,7 +100,11 @@ impl Memory {
 
     pub(crate) fn remote(&self, at: Remote, len: u32, needs: Access) -> Result<*mut u8, Violation> {
         use Violation::{RemoteBounds, RemoteKey, RemoteRights};
-        let span = Local { addr: at.addr, len, key: at.key ^ REMOTE_BIT };
+        let span = Local {
+            addr: at.addr,
+            len,
+            key: if self.lent.is_some() { at.key } else { at.key ^ REMOTE_BIT },
+        };
         self.resolve(span, needs, [RemoteKey, RemoteRights, RemoteBounds])
     }
 
@@ -102,6 +117,10 @@ impl Memory {
         // Devices do not look at the key of an empty span.
         if span.len == 0 {
             return Ok(NonNull::dangling().as_ptr());
+        }
+        if let Some(keys) = self.lent {
+            // SAFETY: they are taken back before their borrow ends.
+            return unsafe { keys.as_ref() }.locate(span, needs).ok_or(bad_key);
         }
         let found = self.slots[span.key as usize % SLOTS].filter(|it| it.local_key == span.key);
         let registration = found.ok_or(bad_key)?;

@@ -88,6 +88,7 @@ table! {
         ibv_destroy_qp @ "IBVERBS_1.1" (*mut ibv_qp) -> c_int;
     }
     optional {
+        ibv_reg_dmabuf_mr @ "IBVERBS_1.12" (*mut ibv_pd, u64, usize, u64, c_int, c_int) -> *mut ibv_mr;
         ibv_query_qp_data_in_order @ "IBVERBS_1.14" (*mut ibv_qp, ibv_wr_opcode, u32) -> c_int;
     }
 }

@@ -40,6 +40,9 @@ pub enum Error {
     )]
     #[non_exhaustive]
     LockedMemory { needed: u64, limit: u64, pinned: u64, source: io::Error },
+    #[error("{device} cannot register a dma-buf: that takes a driver with it, and rdma-core 34")]
+    #[non_exhaustive]
+    NoDmaBuf { device: String },
     #[error("RDMA objects do not survive a fork: create new ones in the child")]
     Forked,
     #[error("invalid connection option: {0}")]

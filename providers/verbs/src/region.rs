@@ -1,6 +1,7 @@
 //! Registered memory.
 
 use std::ops::Range;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::{io, mem};
@@ -20,6 +21,7 @@ pub struct Region {
     /// `None` once deregistration has been tried.
     mr: Option<NonNull<ibv_mr>>,
     memory: NonNull<[u8]>,
+    addr: u64,
     local_key: u32,
     remote_key: u32,
     /// `None` if the caller keeps the memory alive.
@@ -86,12 +88,56 @@ impl Region {
             return Err(Error::pinning(ACTION, start.addr() % page_size() + len, source));
         };
         // SAFETY: the registration was just made.
-        let ibv_mr { lkey: local_key, rkey: remote_key, .. } = unsafe { mr.read() };
-        let domain = domain.clone();
-        Ok(Self { mr: Some(mr), memory, local_key, remote_key, mapping: None, domain })
+        Ok(unsafe { Self::own(mr, domain, memory, start.expose_provenance() as u64) })
     }
 
-    /// The first byte.
+    /// Registers `len` bytes from `offset` of a dma-buf, which the kernel keeps alive. They have no
+    /// address for the CPU.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoDmaBuf`], or the kernel's reason for refusing the descriptor or the range.
+    pub fn register_dma_buf(
+        domain: &Arc<ProtectionDomain>,
+        fd: BorrowedFd<'_>,
+        offset: u64,
+        len: usize,
+        access: Access,
+    ) -> Result<Self> {
+        let context = domain.context();
+        context.generation().check()?;
+        let lacking = || Error::NoDmaBuf { device: context.device().name.clone() };
+        let register = context.verbs().ibv_reg_dmabuf_mr.ok_or_else(lacking)?;
+        let flags = access_flags(access) as i32;
+        // SAFETY: the domain is live. The address has to lie where the offset does in its page.
+        let mr = unsafe { register(domain.as_ptr(), offset, len, offset, fd.as_raw_fd(), flags) };
+        let source = io::Error::last_os_error();
+        let mr = NonNull::new(mr).ok_or_else(|| match Errno::from_io_error(&source) {
+            Some(Errno::OPNOTSUPP | Errno::PROTONOSUPPORT) => lacking(),
+            _ => Error::os("register a dma-buf", source),
+        })?;
+        // SAFETY: the registration was just made.
+        Ok(unsafe {
+            Self::own(mr, domain, NonNull::slice_from_raw_parts(NonNull::dangling(), len), offset)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `mr` is a live registration of `domain` that nothing else owns.
+    unsafe fn own(
+        mr: NonNull<ibv_mr>,
+        domain: &Arc<ProtectionDomain>,
+        memory: NonNull<[u8]>,
+        addr: u64,
+    ) -> Self {
+        // SAFETY: passed on to the caller.
+        let ibv_mr { lkey: local_key, rkey: remote_key, .. } = unsafe { mr.read() };
+        let domain = domain.clone();
+        Self { mr: Some(mr), memory, addr, local_key, remote_key, mapping: None, domain }
+    }
+
+    /// The first byte. For a dma-buf, it dangles.
     #[inline]
     pub fn as_ptr(&self) -> NonNull<u8> {
         self.memory.cast()
@@ -118,7 +164,7 @@ impl Region {
     /// The first byte, for the peer's requests.
     #[inline]
     pub fn remote(&self) -> Remote {
-        Remote { addr: self.as_ptr().as_ptr().expose_provenance() as u64, key: self.remote_key }
+        Remote { addr: self.addr, key: self.remote_key }
     }
 
     /// The domain in which its keys hold.

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use hdrhistogram::Histogram;
 use immring::Channel;
 
+use super::pages;
 use super::plan::{Plan, Test};
 
 pub(super) enum Outcome {
@@ -15,13 +16,16 @@ pub(super) enum Outcome {
 }
 
 pub(super) fn drive(channel: &Channel, plan: &Plan) -> Result<Outcome> {
+    if plan.test.moves_pages() {
+        return pages::drive(channel, plan);
+    }
     // A size that is too large fails here, before the listener starts to count.
     drop(channel.reserve(plan.size)?);
     plan.send(channel)?;
     confirmation(channel, 0)?;
     let mut flow = Flow::new(channel, plan);
     match plan.test {
-        Test::Bw => {
+        Test::Bw | Test::Write | Test::Read => {
             let start = Instant::now();
             while flow.sent < plan.count {
                 flow.send_batch(plan.batch.min(plan.count - flow.sent))?;
@@ -50,8 +54,11 @@ pub(super) fn drive(channel: &Channel, plan: &Plan) -> Result<Outcome> {
 pub(super) fn serve(channel: &Channel, test: Test) -> Result<()> {
     let plan = Plan::receive(channel, test)?;
     let mut flow = Flow::new(channel, &plan);
-    channel.send(&0u64.to_be_bytes())?;
+    if !test.moves_pages() {
+        channel.send(&0u64.to_be_bytes())?;
+    }
     match test {
+        Test::Write | Test::Read => pages::serve(channel, &plan)?,
         Test::Bw => {
             flow.receive(plan.count)?;
             channel.send(&flow.received.to_be_bytes())?;
@@ -68,7 +75,7 @@ pub(super) fn serve(channel: &Channel, test: Test) -> Result<()> {
 }
 
 /// Waits for the listener to say how many messages it has checked.
-fn confirmation(channel: &Channel, expected: u64) -> Result<()> {
+pub(super) fn confirmation(channel: &Channel, expected: u64) -> Result<()> {
     let message = channel.recv()?.context("the listener closed in the middle of the run")?;
     ensure!(
         message.to_vec() == expected.to_be_bytes(),

@@ -1,6 +1,7 @@
 //! `immring perf`: latency and bandwidth, through the public API alone.
 
 mod measure;
+mod pages;
 mod plan;
 mod report;
 
@@ -28,15 +29,18 @@ pub(crate) struct Args {
     /// Serve one run on ADDR, in place of connecting to it
     #[arg(long)]
     listen: bool,
-    /// Bytes in each message
+    /// Bytes in each message, or page
     #[arg(long, value_name = "BYTES", default_value = "64", value_parser = parse_bytes)]
     size: usize,
-    /// Messages for bw, or round trips for lat [default: 100000 or 10000]
+    /// Messages for bw, round trips for lat, or transfers [default: 100000, 10000 or 1000]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
     /// Messages for each flush; lat sends this many each way in every round trip
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
     batch: u64,
+    /// Pages in each transfer, for write and read
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u64).range(1..))]
+    pages: u64,
     /// Print one JSON object in place of the table
     #[arg(long)]
     json: bool,
@@ -53,8 +57,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         let count = args.count.unwrap_or(match args.test {
             Test::Bw => 100_000,
             Test::Lat => 10_000,
+            Test::Write | Test::Read => 1000,
         });
-        let plan = Plan { test: args.test, size: args.size, count, batch: args.batch };
+        let batch = if args.test.moves_pages() { args.pages } else { args.batch };
+        let plan = Plan { test: args.test, size: args.size, count, batch };
         let outcome = measure::drive(&channel, &plan)?;
         Some(if args.json {
             report::json(&channel, &plan, &outcome)

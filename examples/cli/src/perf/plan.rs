@@ -12,6 +12,10 @@ pub(super) enum Test {
     Lat,
     /// Messages and bytes per second, one way, until the receiver has confirmed the last
     Bw,
+    /// Bytes per second, in transfers that write scattered pages
+    Write,
+    /// The same, reading
+    Read,
 }
 
 #[derive(Debug)]
@@ -19,7 +23,14 @@ pub(super) struct Plan {
     pub(super) test: Test,
     pub(super) size: usize,
     pub(super) count: u64,
+    /// Messages for each flush, or pages in each transfer.
     pub(super) batch: u64,
+}
+
+impl Test {
+    pub(super) fn moves_pages(self) -> bool {
+        matches!(self, Self::Write | Self::Read)
+    }
 }
 
 impl Plan {
@@ -39,7 +50,7 @@ impl Plan {
         );
         ensure!(
             asked == test as u64,
-            "the client asks for the other test: run lat or bw at both ends"
+            "the client asks for the other test: run the same one at both ends"
         );
         Ok(Self { test, size: size.try_into()?, count, batch })
     }

@@ -16,7 +16,8 @@ pub(super) fn json(channel: &Channel, plan: &Plan, outcome: &Outcome) -> String 
     let mut object = match outcome {
         Outcome::Elapsed(elapsed) => {
             let (messages, bytes) = rates(plan, *elapsed);
-            json!({ "msgs_per_sec": messages, "bytes_per_sec": bytes })
+            let unit = if plan.test.moves_pages() { "transfers_per_sec" } else { "msgs_per_sec" };
+            json!({ unit: messages, "bytes_per_sec": bytes })
         }
         Outcome::Latency(histogram) => json!({ "latency_ns": {
             "p50": histogram.value_at_quantile(0.5),
@@ -28,11 +29,16 @@ pub(super) fn json(channel: &Channel, plan: &Plan, outcome: &Outcome) -> String 
     object["mode"] = channel.send_mode().to_string().into();
     object["size"] = plan.size.into();
     object["count"] = plan.count.into();
-    object["batch"] = plan.batch.into();
+    object[if plan.test.moves_pages() { "pages" } else { "batch" }] = plan.batch.into();
     format!("{object}\n")
 }
 
 pub(super) fn table(channel: &Channel, plan: &Plan, outcome: &Outcome) -> String {
+    let (unit, each) = if plan.test.moves_pages() {
+        ("transfers", "pages in each")
+    } else {
+        ("messages", "for each flush")
+    };
     let mut rows = vec![
         (
             "device",
@@ -44,13 +50,13 @@ pub(super) fn table(channel: &Channel, plan: &Plan, outcome: &Outcome) -> String
             ),
         ),
         ("size", format!("{} bytes", HumanCount(plan.size as u64))),
-        ("count", format!("{}, with {} for each flush", HumanCount(plan.count), plan.batch)),
+        ("count", format!("{}, with {} {each}", HumanCount(plan.count), plan.batch)),
     ];
     let chart = match outcome {
         Outcome::Elapsed(elapsed) => {
             let (messages, bytes) = rates(plan, *elapsed);
             rows.push(("time", format!("{elapsed:.3?}")));
-            rows.push(("messages", format!("{}/s", HumanCount(messages as u64))));
+            rows.push((unit, format!("{}/s", HumanCount(messages as u64))));
             rows.push(("payload", format!("{}/s", DecimalBytes(bytes as u64))));
             String::new()
         }
@@ -68,10 +74,11 @@ pub(super) fn table(channel: &Channel, plan: &Plan, outcome: &Outcome) -> String
     rows.iter().map(|(name, value)| format!("{name:<10}{value}\n")).chain([chart]).collect()
 }
 
-/// Messages and bytes per second.
+/// Messages or transfers, and bytes, per second.
 fn rates(plan: &Plan, elapsed: Duration) -> (f64, f64) {
     let messages = plan.count as f64 / elapsed.as_secs_f64();
-    (messages, messages * plan.size as f64)
+    let pages = if plan.test.moves_pages() { plan.batch } else { 1 };
+    (messages, messages * plan.size as f64 * pages as f64)
 }
 
 /// Each bucket ends at twice the one before.

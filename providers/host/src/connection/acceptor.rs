@@ -10,6 +10,7 @@ use std::time::Duration;
 use immring_core::Role;
 use slab::Slab;
 
+use super::owned::OwnedEndpoint;
 use super::{Connection, Handshake};
 use crate::reactor::{Owner, Pool, Reactor, Sources, Subscription};
 use crate::transport::{Listener, Watcher};
@@ -23,7 +24,8 @@ const GRACE: Duration = Duration::from_secs(2);
 pub(crate) struct Acceptor {
     /// Outside a hub each has a reactor of its own, which its subscription here watches.
     pending: Slab<(Handshake, Option<Subscription>)>,
-    listener: Box<dyn Listener>,
+    /// One for each transport, all on the same address. They take turns.
+    listeners: Vec<Box<dyn Listener>>,
     /// Its timer runs while requests are left waiting, until the oldest handshake's grace ends.
     subscription: Subscription,
     watcher: Arc<dyn Watcher>,
@@ -40,19 +42,20 @@ impl Acceptor {
         reactor: &Arc<Reactor>,
         number: usize,
     ) -> Result<Self> {
-        let listener = config
-            .params()
-            .and_then(|_| config.transport.0.listen(address, &config.settings))
+        let listeners = config
+            .chosen_transport()
+            .and_then(|transport| transport.listen(address, &config.settings))
             .map_err(|error| error.during(format!("listen on {address}")))?;
         let subscription = Subscription::new(reactor, Owner::Listener(number));
         let watcher = subscription.watcher(Sources::CONNECTION);
-        watcher.watch(listener.as_fd(), false)?;
         let (pending, config) = (Slab::new(), config.clone());
-        Ok(Self { pending, listener, subscription, watcher, paused: false, number, config })
+        let mut acceptor =
+            Self { pending, listeners, subscription, watcher, paused: true, number, config };
+        acceptor.resume().map(|()| acceptor)
     }
 
     pub(crate) fn local_addr(&self) -> SocketAddr {
-        self.listener.local_addr()
+        self.listeners[0].local_addr()
     }
 
     /// Takes an event of its own or of one of its handshakes, and yields the connection or the
@@ -76,7 +79,16 @@ impl Acceptor {
         if self.pending.len() >= self.config.max_handshakes {
             return self.make_way();
         }
-        let Some(endpoint) = self.listener.accept()? else { return Ok(()) };
+        self.listeners.rotate_left(1);
+        let request = self.listeners.iter_mut().find_map(|listener| listener.accept().transpose());
+        let Some(endpoint) = request.transpose()? else { return Ok(()) };
+        if let Some((_, peer)) = endpoint.addresses().filter(|(_, peer)| !self.config.admits(*peer))
+        {
+            drop(OwnedEndpoint::new(endpoint));
+            let refused =
+                Error::new(ErrorKind::ConnectionRefused, "the listener's filter refused it");
+            return Err(refused.fatal().during(format!("accept {peer}")));
+        }
         let owner = Owner::Handshake { listener: self.number, index: self.pending.vacant_key() };
         let hub = pool.map(|pool| (&*pool, owner));
         let handshake = Handshake::new(endpoint, Role::Acceptor, &self.config, hub)?;
@@ -96,8 +108,7 @@ impl Acceptor {
             let error = oldest.failed(Error::new(ErrorKind::TimedOut, reason));
             return self.retire(index).and(Err(error));
         };
-        self.paused = true;
-        self.watcher.unwatch(self.listener.as_fd());
+        self.pause();
         self.subscription.repeat(Some(grace_left))
     }
 
@@ -106,12 +117,23 @@ impl Acceptor {
         self.resume()
     }
 
+    fn pause(&mut self) {
+        self.paused = true;
+        self.listeners.iter().for_each(|listener| self.watcher.unwatch(listener.as_fd()));
+    }
+
     fn resume(&mut self) -> Result<()> {
         if self.paused {
             self.subscription.repeat(None)?;
-            self.watcher.watch(self.listener.as_fd(), false)?;
+            self.listeners.iter().try_for_each(|it| self.watcher.watch(it.as_fd(), false))?;
             self.paused = false;
         }
         Ok(())
+    }
+}
+
+impl Drop for Acceptor {
+    fn drop(&mut self) {
+        self.pause();
     }
 }

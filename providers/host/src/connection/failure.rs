@@ -56,7 +56,7 @@ impl Connection {
         let mut endpoint = self.endpoint.borrow_mut();
         endpoint.inner.is_over();
         let cause =
-            endpoint.inner.explain(symptom, !self.link.in_flight.borrow().is_empty()).fatal();
+            endpoint.inner.explain(symptom, self.link.transfers.borrow().any_in_flight()).fatal();
         // If this fails, it is tried again before any memory is given back.
         _ = self.link.stop();
         endpoint.inner.disconnect();

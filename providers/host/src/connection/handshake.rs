@@ -1,50 +1,35 @@
-//! One connection, from its first packet to an open link.
+//! Making one connection in time, by the first transport that reaches the peer.
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
-use immring_core::provider::CompletionQueue;
-use immring_core::{Role, Setup, SetupError};
+use immring_core::Role;
 
-use super::owned::{OwnedEndpoint, OwnedSetup};
-use super::{Connection, Obstacle, memory};
+use super::Connection;
+use super::owned::OwnedEndpoint;
+use super::progress::Progress;
 use crate::reactor::{Deadline, Owner, Pool, Reactor, Sources, Subscription};
-use crate::transport::{Completions, DeviceInfo, Endpoint, Generation, Watcher, sim};
+use crate::transport::{Candidate, Endpoint, Generation, sim};
 use crate::{Config, Error, ErrorKind, Result};
-
-/// How often an iWARP connector repeats its empty WRITE while HELLO is unanswered.
-const NUDGE_PERIOD: Duration = Duration::from_millis(20);
 
 /// A state machine that never waits. In a hub it is given the hub's [`Pool`] at every step.
 #[derive(Debug)]
 pub(crate) struct Handshake {
     /// `None` once it has yielded its connection or failed.
-    progress: Option<(Progress, Subscription)>,
+    progress: Option<Progress>,
+    subscription: Option<Subscription>,
+    /// The transports that a dialler has yet to try.
+    candidates: VecDeque<Candidate>,
+    /// When an unanswered dial lets the next have its turn.
+    gives_way: Option<(Candidate, Deadline)>,
     pub(crate) reactor: Arc<Reactor>,
     pub(crate) config: Config,
     peer: Option<SocketAddr>,
     role: Role,
     generation: Generation,
     pub(super) started: Instant,
-}
-
-#[derive(Debug)]
-struct Progress {
-    // siw cannot destroy a queue pair that is still being connected, so the endpoint goes first.
-    endpoint: OwnedEndpoint,
-    queues: Option<Queues>,
-    watcher: Arc<dyn Watcher>,
-    established: bool,
-    next_nudge: Deadline,
-}
-
-#[derive(Debug)]
-struct Queues {
-    setup: OwnedSetup,
-    device: DeviceInfo,
-    inbox: Option<usize>,
 }
 
 impl Handshake {
@@ -54,11 +39,13 @@ impl Handshake {
         config: &Config,
         hub: Option<(&Pool, Owner)>,
     ) -> Result<Self> {
-        config
-            .params()
-            .and_then(|_| config.transport.0.dial(address, &config.settings))
-            .and_then(|endpoint| Self::new(endpoint, Role::Connector, config, hub))
-            .map_err(|error| error.fatal().during(format!("connect to {address}")))
+        let start = || {
+            let candidates = config.chosen_transport()?.candidates();
+            let mut handshake = Self::idle(Role::Connector, Some(address), config, hub)?;
+            handshake.candidates = candidates;
+            handshake.dial_next().map(|()| handshake)
+        };
+        start().map_err(|error: Error| error.fatal().during(format!("connect to {address}")))
     }
 
     pub(super) fn new(
@@ -67,47 +54,102 @@ impl Handshake {
         config: &Config,
         hub: Option<(&Pool, Owner)>,
     ) -> Result<Self> {
-        let (endpoint, started) = (OwnedEndpoint::new(endpoint), Instant::now());
+        let endpoint = OwnedEndpoint::new(endpoint);
+        let mut handshake = Self::idle(role, endpoint.addresses.map(|it| it.1), config, hub)?;
+        handshake.begin(endpoint, None).map(|()| handshake)
+    }
+
+    fn idle(
+        role: Role,
+        peer: Option<SocketAddr>,
+        config: &Config,
+        hub: Option<(&Pool, Owner)>,
+    ) -> Result<Self> {
         let subscription = match hub {
             Some((pool, owner)) => Subscription::new(&pool.reactor, owner),
             None => Subscription::alone()?,
         };
-        subscription.repeat(Some(config.connect_timeout))?;
-        // The first poll is due at once.
-        subscription.wake();
-        let (peer, watcher) = (endpoint.addresses, subscription.watcher(Sources::CONNECTION));
-        let next_nudge = Deadline::Never;
-        let progress = Progress { endpoint, queues: None, watcher, established: false, next_nudge };
         Ok(Self {
+            progress: None,
             reactor: subscription.reactor.clone(),
-            progress: Some((progress, subscription)),
+            subscription: Some(subscription),
+            candidates: VecDeque::new(),
+            gives_way: None,
             config: config.clone(),
-            peer: peer.map(|(_, peer)| peer),
+            peer,
             role,
             generation: Generation::current(),
-            started,
+            started: Instant::now(),
         })
+    }
+
+    /// Dials by the first transport that does not fail at once.
+    fn dial_next(&mut self) -> Result<()> {
+        let (candidate, peer) = self.candidates.pop_front().zip(self.peer).ok_or_else(over)?;
+        match candidate.transport.network().dial(peer, &self.config.settings) {
+            Ok(endpoint) => self.begin(OwnedEndpoint::new(endpoint), Some(candidate)),
+            Err(error) => self.fall_back(error),
+        }
+    }
+
+    fn fall_back(&mut self, error: Error) -> Result<()> {
+        if self.candidates.is_empty() {
+            return Err(error);
+        }
+        tracing::debug!(peer = ?self.peer, %error, "trying the next transport");
+        self.dial_next()
+    }
+
+    fn begin(&mut self, endpoint: OwnedEndpoint, candidate: Option<Candidate>) -> Result<()> {
+        let subscription = self.subscription.as_ref().ok_or_else(over)?;
+        let left = self.config.connect_timeout.saturating_sub(self.started.elapsed());
+        let patience = candidate.and_then(|it| it.patience).map(|patience| patience.min(left / 2));
+        self.gives_way =
+            candidate.zip(patience).map(|(it, patience)| (it, Deadline::after(Some(patience))));
+        self.progress = Some(Progress::new(endpoint, subscription.watcher(Sources::CONNECTION)));
+        // The first poll is due at once.
+        subscription.wake();
+        subscription.repeat(Some(patience.unwrap_or(left)))
     }
 
     /// Yields the connection, or [`ErrorKind::WouldBlock`] until the reactor has an event for it.
     pub(crate) fn poll(&mut self, pool: Option<&mut Pool>) -> Result<Connection> {
         self.generation.check()?;
-        let over = || Error::new(ErrorKind::InvalidConfig, "this handshake is over").fatal();
-        let (mut progress, subscription) = self.progress.take().ok_or_else(over)?;
-        let result = match progress.advance(self.role, &self.config, &subscription, pool) {
-            Ok(true) => progress.finish(subscription, &self.config),
-            Ok(false) if self.started.elapsed() < self.config.connect_timeout => {
-                self.progress = Some((progress, subscription));
-                return Err(Error::WOULD_BLOCK);
+        let (mut progress, subscription) =
+            self.progress.take().zip(self.subscription.as_ref()).ok_or_else(over)?;
+        let timeout = self.config.connect_timeout;
+        let outcome = match progress.advance(self.role, &self.config, subscription, pool) {
+            Ok(true) => {
+                let connection =
+                    progress.finish(self.subscription.take().ok_or_else(over)?, &self.config);
+                return connection.map_err(|error| self.failed(error));
             }
-            Ok(false) => {
-                let error = progress.timed_out(self.config.connect_timeout);
+            Ok(false) if self.started.elapsed() >= timeout => {
+                let error = progress.timed_out(timeout);
                 progress.abandon(self.role);
                 Err(error)
             }
-            Err(error) => Err(error),
+            Ok(false) => {
+                match self.gives_way.filter(|it| !progress.established && it.1.has_passed()) {
+                    Some((slow, _)) => {
+                        progress.abandon(self.role);
+                        self.candidates.push_back(Candidate { patience: None, ..slow });
+                        self.dial_next()
+                    }
+                    None => {
+                        self.progress = Some(progress);
+                        Ok(())
+                    }
+                }
+            }
+            // Once a peer has answered, another transport would only reach the same one.
+            Err(error) if progress.established => Err(error),
+            Err(error) => {
+                drop(progress);
+                self.fall_back(error)
+            }
         };
-        result.map_err(|error| self.failed(error))
+        Err(outcome.map_or_else(|error| self.failed(error), |()| Error::WOULD_BLOCK))
     }
 
     pub(super) fn failed(&self, error: Error) -> Error {
@@ -120,123 +162,15 @@ impl Handshake {
     }
 }
 
+fn over() -> Error {
+    Error::new(ErrorKind::InvalidConfig, "this handshake is over").fatal()
+}
+
 impl Drop for Handshake {
     fn drop(&mut self) {
-        if let Some((progress, _)) = self.progress.take().filter(|_| self.generation.is_current()) {
+        if let Some(progress) = self.progress.take().filter(|_| self.generation.is_current()) {
             progress.abandon(self.role);
         }
-    }
-}
-
-impl Progress {
-    /// Returns whether the HELLOs have been exchanged.
-    fn advance(
-        &mut self,
-        role: Role,
-        config: &Config,
-        subscription: &Subscription,
-        pool: Option<&mut Pool>,
-    ) -> Result<bool> {
-        if pool.is_none() {
-            subscription.take_events(Deadline::Now, Sources::empty())?;
-        }
-        let queues = match &mut self.queues {
-            Some(queues) => queues,
-            None => {
-                let Some(device) = self.endpoint.inner.poll_device(&self.watcher)? else {
-                    return Ok(false);
-                };
-                let watcher = subscription.watcher(Sources::COMPLETION);
-                let queues =
-                    Queues::new(&mut *self.endpoint.inner, device, role, config, watcher, pool)?;
-                self.queues.insert(queues)
-            }
-        };
-        let setup = queues.setup.get();
-        // SAFETY: this connects, arms and reads events, and does nothing else.
-        let (qp, cq) = unsafe { setup.queues() };
-        cq.take_wakeup()?;
-        if !self.established {
-            if !self.endpoint.inner.poll_established(qp)? {
-                return Ok(false);
-            }
-            self.established = true;
-            if queues.device.iwarp && role == Role::Connector {
-                self.next_nudge = Deadline::after(Some(NUDGE_PERIOD / 2));
-                subscription.repeat(Some(NUDGE_PERIOD))?;
-            }
-        }
-        cq.arm().map_err(Obstacle::Provider)?;
-        if self.endpoint.inner.is_over() {
-            setup.fail(Obstacle::Disconnected);
-        }
-        let done = setup.poll().map_err(|error| match error {
-            SetupError::Link(symptom) => self.endpoint.inner.explain(symptom, false),
-            error => error.into(),
-        })?;
-        if self.next_nudge.has_passed() {
-            self.next_nudge = Deadline::after(Some(NUDGE_PERIOD / 2));
-            setup.nudge();
-        }
-        Ok(done)
-    }
-
-    fn finish(self, subscription: Subscription, config: &Config) -> Result<Connection> {
-        let Self { mut endpoint, queues, .. } = self;
-        let Queues { mut setup, device, inbox } = queues.expect("HELLOs need queues");
-        let link = setup.finish().expect("a set-up is finished once");
-        endpoint.addresses = endpoint.inner.addresses();
-        tracing::debug!(?endpoint.addresses, device.name, device.provider, "channel open");
-        let (endpoint, state) = (endpoint.into(), Default::default());
-        let connection = Connection { link, endpoint, subscription, device, inbox, state };
-        connection.start_ticking(config.settings.peer_timeout()).map(|()| connection)
-    }
-
-    fn abandon(self, role: Role) {
-        let is_slow = self.queues.as_ref().is_some_and(|queues| queues.device.slow_to_cancel);
-        if is_slow && role == Role::Connector && !self.established {
-            // Without a thread, it is dropped here.
-            _ = thread::Builder::new().name("immring-abandon".into()).spawn(move || drop(self));
-        }
-    }
-
-    fn timed_out(&self, timeout: Duration) -> Error {
-        let stage = if self.established {
-            "the peer connected, but sent no HELLO: check that it is an immring program"
-        } else {
-            "the peer did not answer: check that it is running and accepting, with the same bootstrap"
-        };
-        Error::new(ErrorKind::TimedOut, format!("timed out after {timeout:?}; {stage}"))
-    }
-}
-
-impl Queues {
-    fn new(
-        endpoint: &mut dyn Endpoint,
-        device: DeviceInfo,
-        role: Role,
-        config: &Config,
-        watcher: Arc<dyn Watcher>,
-        pool: Option<&mut Pool>,
-    ) -> Result<Self> {
-        let mut params = config.params()?;
-        params.readable_ring = device.iwarp;
-        let (qp, cq, inbox) = if let Some(pool) = pool {
-            let (qp, cq, inbox) = pool.join(endpoint, device.device.as_ref(), &params, watcher)?;
-            (qp, cq, Some(inbox))
-        } else {
-            let mut cq = endpoint.create_cq(params.completions(), watcher)?;
-            // SAFETY: all three go into one connection, which is not `Sync`.
-            (unsafe { endpoint.create_qp(&mut cq, &params) }?, cq, None)
-        };
-        let (memory, registrations) = match endpoint.memory() {
-            Some(memory) => (memory, Vec::new()),
-            None => memory::allocate(&device.domain, &params)?,
-        };
-        // SAFETY: the endpoint vouches for its queues. The memory is freed only once the queue pair
-        // has stopped, and after an error here nothing has been posted.
-        let setup = unsafe { Setup::new(qp, cq, memory, &params, role) }?;
-        Ok(Self { setup: OwnedSetup::new(setup, registrations), device, inbox })
     }
 }
 
@@ -245,7 +179,8 @@ pub(crate) fn simulated_pair(
     device: sim::Options,
     configs: [&Config; 2],
 ) -> Result<[Connection; 2]> {
-    let [a, b] = sim::pair(device, [configs[0].params()?, configs[1].params()?])?;
+    let params = [configs[0].params()?, configs[1].params()?];
+    let [a, b] = sim::pair(device, params, &configs[0].settings)?;
     let unhurried = |config: &Config| config.clone().connect_timeout(Duration::from_secs(86_400));
     let mut a = Handshake::new(a, Role::Connector, &unhurried(configs[0]), None)?;
     let mut b = Handshake::new(b, Role::Acceptor, &unhurried(configs[1]), None)?;

@@ -1,12 +1,13 @@
 //! A link's rings and buffers.
 
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use immring_core::provider::Access;
 use immring_core::{Memory, Params, Region};
 
 use crate::Result;
-use crate::transport::{Domain, Mapping, Registration, page_size};
+use crate::transport::{self, Domain, Registration, page_size};
 
 /// The size of a link's one mapping. Its exposed and private regions share no page.
 pub(crate) fn locked_bytes(params: &Params) -> usize {
@@ -20,15 +21,15 @@ pub(super) fn allocate(
     params: &Params,
 ) -> Result<(Memory, Vec<Registration>)> {
     let total = locked_bytes(params);
-    let mapping = Arc::new(Mapping::new(total)?);
+    let mapping = transport::Memory::map(total)?;
     let mut registrations = Vec::new();
     let mut register = |offset: usize, len: usize, access: Access| -> Result<Region> {
         let registration = Registration::new(domain, &mapping, offset..offset + len, access)
             .map_err(|it| it.during(format!("register the {total} bytes that a channel needs")))?;
         let keys = registrations.push_mut(registration).keys;
         let key = if access.contains(Access::REMOTE_WRITE) { keys.remote } else { keys.local };
-        // SAFETY: the range has been checked to lie in the mapping.
-        Ok(Region { start: unsafe { mapping.as_ptr().add(offset) }, len, addr: keys.addr, key })
+        let start = mapping.at(offset).and_then(NonNull::new).expect("a mapping is for the CPU");
+        Ok(Region { start, len, addr: keys.addr, key })
     };
     let mut access = Access::LOCAL_WRITE | Access::REMOTE_WRITE;
     // The ring holds only what the peer itself has written, so reading it reveals nothing.

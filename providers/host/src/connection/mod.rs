@@ -14,6 +14,7 @@ mod liveness;
 mod memory;
 mod operations;
 mod owned;
+mod progress;
 pub(crate) mod transfer;
 
 use std::cell::{Cell, OnceCell, RefCell};
@@ -64,7 +65,6 @@ struct State {
     ended_by: OnceCell<Error>,
     refused_len: Cell<usize>,
     closing: Cell<bool>,
-    transfers_started: Cell<u64>,
 }
 
 impl Connection {

@@ -1,6 +1,6 @@
 //! What every front can ask of a connection. Each is one attempt, and never waits.
 
-use std::io;
+use std::io::{self, IoSlice};
 
 use bitflags::bitflags;
 use immring_core::{Message, Slot};
@@ -20,6 +20,7 @@ pub(crate) enum Call {
     Wait,
     Start,
     Finish,
+    Transfer,
     Publish,
     Read,
 }
@@ -37,6 +38,7 @@ impl Call {
             Self::Wait => "wait",
             Self::Start => "start a transfer",
             Self::Finish => "finish a transfer",
+            Self::Transfer => "transfer",
             Self::Publish => "publish",
             Self::Read => "read",
         }
@@ -63,6 +65,11 @@ impl Connection {
     #[inline(always)]
     pub(crate) fn send(&self, message: &[u8]) -> Attempt<()> {
         self.link.try_send(message)
+    }
+
+    #[inline]
+    pub(crate) fn send_vectored(&self, parts: &[IoSlice<'_>]) -> Attempt<()> {
+        self.link.try_send_vectored(parts)
     }
 
     #[inline(always)]
@@ -134,19 +141,22 @@ impl Connection {
         let flushed = interest.contains(Interest::WRITABLE) && !blocks(self.flush());
         let closing = interest.contains(Interest::CLOSED) && self.state.closing.get();
         let mut ready = Interest::empty();
+        ready.set(Interest::FINISHED, interest.contains(Interest::FINISHED) && self.has_finished());
         ready.set(Interest::CLOSED, closing && !blocks(self.close()));
         ready.set(
             Interest::WRITABLE,
             flushed && self.link.is_writable(self.state.refused_len.get()),
         );
         ready.set(Interest::READABLE, self.link.is_readable());
-        ready.set(Interest::FINISHED, self.link.has_finished());
         ready & interest
     }
 
     /// The bytes of a hand-over description. Afterwards the link may only be stopped.
     pub(crate) fn describe(&self) -> Result<Vec<u8>> {
         self.check_process()?;
+        if self.has_transfers() {
+            return Err(Error::WOULD_BLOCK);
+        }
         let link = self.link.describe()?;
         // SAFETY: describing posts nothing: the link has rung for all that it posted.
         unsafe { self.link.with_queues(|qp, cq| qp.describe(cq, link)) }.ok_or_else(|| {

@@ -1,7 +1,6 @@
 //! The parts of a connection, each with the teardown that it needs.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::mem::{self, ManuallyDrop};
 use std::net::SocketAddr;
 use std::ops::Deref;
@@ -9,7 +8,7 @@ use std::ops::Deref;
 use immring_core::transfer::Transfers;
 use immring_core::{Link, Setup};
 
-use super::transfer::InFlight;
+use super::transfer::Started;
 use crate::transport::{AnyCq, AnyQp, Endpoint, Generation, Registration};
 
 pub(super) type AnyLink = Link<AnyQp, AnyCq, Transfers>;
@@ -19,8 +18,7 @@ pub(super) type AnyLink = Link<AnyQp, AnyCq, Transfers>;
 pub(super) struct OwnedLink {
     link: ManuallyDrop<AnyLink>,
     memory: Vec<Registration>,
-    /// The buffers of unreported transfers, oldest first.
-    pub(super) in_flight: RefCell<VecDeque<InFlight>>,
+    pub(super) transfers: RefCell<Started>,
     pub(super) generation: Generation,
 }
 
@@ -40,7 +38,7 @@ impl Drop for OwnedLink {
             && let Err(error) = self.link.stop()
         {
             tracing::warn!(%error, "leaking a channel's memory");
-            return mem::forget((mem::take(&mut self.memory), self.in_flight.take()));
+            return mem::forget((mem::take(&mut self.memory), self.transfers.take()));
         }
         // SAFETY: it is not used again. The queues go before the memory that they name.
         unsafe { ManuallyDrop::drop(&mut self.link) };
@@ -66,13 +64,13 @@ impl OwnedSetup {
         self.setup.as_mut().expect("a finished set-up is only dropped")
     }
 
-    pub(super) fn finish(&mut self) -> Option<OwnedLink> {
+    pub(super) fn finish(&mut self, window: u64) -> Option<OwnedLink> {
         Some(OwnedLink {
             link: ManuallyDrop::new(
-                self.setup.take()?.finish().with_transfers(Transfers::default()),
+                self.setup.take()?.finish().with_transfers(Transfers::with_window(window)),
             ),
             memory: mem::take(&mut self.memory),
-            in_flight: RefCell::default(),
+            transfers: RefCell::default(),
             generation: self.generation,
         })
     }
@@ -80,7 +78,7 @@ impl OwnedSetup {
 
 impl Drop for OwnedSetup {
     fn drop(&mut self) {
-        drop(self.finish());
+        drop(self.finish(0));
     }
 }
 

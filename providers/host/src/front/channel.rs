@@ -1,6 +1,7 @@
 //! The blocking channel.
 
 use std::fmt;
+use std::io::IoSlice;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
@@ -124,6 +125,26 @@ impl Channel {
         self.connection.once(Call::Send, || {
             self.connection.send(message).inspect_err(|_| self.connection.await_room(message.len()))
         })
+    }
+
+    /// Sends one message that is made of several parts, such as a header and a body.
+    ///
+    /// # Errors
+    ///
+    /// As for [`send`](Self::send).
+    pub fn send_vectored(&self, parts: &[IoSlice<'_>]) -> Result<()> {
+        self.block(Call::Send, || self.connection.send_vectored(parts))
+    }
+
+    /// Like [`send_vectored`](Self::send_vectored), but never blocks.
+    ///
+    /// # Errors
+    ///
+    /// As for [`try_send`](Self::try_send).
+    pub fn try_send_vectored(&self, parts: &[IoSlice<'_>]) -> Result<()> {
+        let refused = |_: &_| self.connection.await_room(total_len(parts));
+        self.connection
+            .once(Call::Send, || self.connection.send_vectored(parts).inspect_err(refused))
     }
 
     /// Reserves room for a message of up to `len` bytes, to be written in place and committed.
@@ -338,6 +359,10 @@ impl Channel {
     pub fn stats(&self) -> Stats {
         self.connection.stats()
     }
+}
+
+pub(super) fn total_len(parts: &[IoSlice<'_>]) -> usize {
+    parts.iter().fold(0, |total, part| total.saturating_add(part.len()))
 }
 
 impl fmt::Debug for Channel {

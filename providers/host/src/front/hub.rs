@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::task::Waker;
 use std::time::Duration;
 
 use slab::Slab;
@@ -11,12 +12,11 @@ use slab::Slab;
 use super::connect::first_of;
 use super::descriptor;
 use super::wait::timed_out;
-#[cfg(doc)]
-use crate::ErrorKind;
-use crate::connection::{Acceptor, Connection, Handshake};
-use crate::reactor::{Deadline, Owner, Pool, Sources, coarse_time};
-use crate::transport::Generation;
-use crate::{Channel, Config, Error, Result};
+use crate::connection::transfer::{Collector, Finished, Rejected, Transfer, TransferId};
+use crate::connection::{Acceptor, Call, Connection, Handshake};
+use crate::reactor::{Deadline, Owner, Pool, Sources, Subscription, coarse_time};
+use crate::transport::{Generation, waker};
+use crate::{Channel, Config, Error, ErrorKind, Result};
 
 /// While channels keep a hub busy, it attends to everything else once in this many events.
 const EVENTS_PER_ROUND: u32 = 128;
@@ -56,9 +56,11 @@ pub struct Hub {
     entries: Slab<Entry>,
     listeners: Vec<Acceptor>,
     pool: Pool,
+    /// For [`Event::Woken`].
+    subscription: Subscription,
     /// What the reactor has just reported. It is kept for its allocation.
     sources: Vec<(Owner, Sources)>,
-    /// Openings and failed handshakes, not yet reported.
+    /// All but the readiness of channels, not yet reported.
     news: VecDeque<Event>,
     config: Config,
     next_serial: u64,
@@ -99,6 +101,10 @@ pub enum Event {
     ConnectFailed(ChannelId, Error),
     /// A peer's handshake has failed. The hub goes on listening.
     AcceptFailed(Error),
+    /// A transfer that [`Hub::start`] started has succeeded or failed.
+    Finished(ChannelId, Box<Finished>),
+    /// The hub's [waker](Hub::waker) was woken, once or more.
+    Woken,
 }
 
 impl Hub {
@@ -110,10 +116,12 @@ impl Hub {
     pub fn new(config: &Config) -> Result<Self> {
         config.params()?;
         config.require_wakeups()?;
+        let pool = Pool::new()?;
         Ok(Self {
             entries: Slab::new(),
             listeners: Vec::new(),
-            pool: Pool::new()?,
+            subscription: Subscription::new(&pool.reactor, Owner::Itself),
+            pool,
             sources: Vec::new(),
             news: VecDeque::new(),
             config: config.clone(),
@@ -133,6 +141,36 @@ impl Hub {
         let (reactor, number) = (&self.pool.reactor, self.listeners.len());
         let listener = first_of(address, |it| Acceptor::bind(it, &self.config, reactor, number))?;
         Ok(self.listeners.push_mut(listener).local_addr())
+    }
+
+    /// Stops listening on every address, and rejects the handshakes in progress. Open channels go
+    /// on: to drain the hub, serve them until it [is empty](Self::is_empty).
+    pub fn stop_listening(&mut self) {
+        self.listeners.clear();
+    }
+
+    /// Lets any thread make the hub report [`Event::Woken`].
+    pub fn waker(&self) -> Waker {
+        waker(self.subscription.watcher(Sources::WAKE))
+    }
+
+    /// As [`Channel::try_start`], but the outcome comes as [`Event::Finished`].
+    ///
+    /// # Errors
+    ///
+    /// As there. After [`ErrorKind::WouldBlock`], try again at the channel's next [`Event::Ready`].
+    /// [`ErrorKind::Refused`] if the channel is not open.
+    pub fn start(
+        &self,
+        id: ChannelId,
+        transfer: Transfer,
+        message: Option<&[u8]>,
+    ) -> Result<TransferId, Rejected> {
+        transfer.offer(|offered| {
+            let not_open = || Error::new(ErrorKind::Refused, "the hub has no such open channel");
+            let connection = &self.get(id).ok_or_else(not_open)?.connection;
+            connection.once(Call::Start, || connection.start(offered, message, Collector::Claimant))
+        })
     }
 
     /// Starts to connect. [`Event::Opened`] or [`Event::ConnectFailed`] follows.
@@ -247,11 +285,16 @@ impl Hub {
         }
         let Some(index) = self.pool.next_ready(new_round)? else { return Ok(None) };
         let Entry { serial, stage } = &self.entries[index];
+        let id = ChannelId { serial: *serial, index };
         if let Stage::Open(channel) = stage {
             // Credits keep flowing even if the application has nothing to do with this channel.
             _ = channel.connection.poll();
+            if channel.connection.has_transfers() {
+                let outcomes = std::iter::from_fn(|| channel.connection.finish_claimed(None).ok());
+                self.news.extend(outcomes.map(|finished| Event::Finished(id, Box::new(finished))));
+            }
         }
-        Ok(Some(Event::Ready(ChannelId { serial: *serial, index })))
+        Ok(Some(Event::Ready(id)))
     }
 
     /// Takes the reactor's events, and returns whether there was any. One error loses no other.
@@ -265,6 +308,10 @@ impl Hub {
                 Owner::Queue(index) => self.pool.take_wakeup(index),
                 Owner::Device(index) => self.pool.take_device_events(index),
                 Owner::Channel(index) => self.handle_entry(index, source),
+                Owner::Itself => {
+                    self.news.push_back(Event::Woken);
+                    Ok(())
+                }
                 Owner::Listener(listener) | Owner::Handshake { listener, .. } => {
                     self.accept(listener, owner);
                     Ok(())
@@ -276,7 +323,8 @@ impl Hub {
     }
 
     fn accept(&mut self, listener: usize, owner: Owner) {
-        match self.listeners[listener].handle(owner, Some(&mut self.pool)) {
+        let Some(listener) = self.listeners.get_mut(listener) else { return };
+        match listener.handle(owner, Some(&mut self.pool)) {
             Ok(None) => {}
             Ok(Some(connection)) => {
                 let id = ChannelId { serial: self.next_serial, index: self.entries.vacant_key() };

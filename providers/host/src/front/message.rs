@@ -33,9 +33,20 @@ impl Message<'_> {
 
     /// A copy of the whole message.
     pub fn to_vec(&self) -> Vec<u8> {
-        let mut bytes = vec![0; self.len()];
-        self.copy_to(0, &mut bytes);
+        let mut bytes = Vec::with_capacity(self.len());
+        // SAFETY: the message is this long, and the copy initialises as many bytes.
+        unsafe {
+            immring_core::racy::copy(self.0.as_ptr(), bytes.as_mut_ptr(), self.len());
+            bytes.set_len(self.len());
+        }
         bytes
+    }
+
+    /// The same as a value that is cheap to clone and to cut. It is a copy, so it holds no room in
+    /// the ring and can outlive the channel.
+    #[cfg(feature = "bytes")]
+    pub fn to_bytes(&self) -> bytes::Bytes {
+        self.to_vec().into()
     }
 
     /// Writes the whole message to a file, pipe or socket. Only the kernel copies it.

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 #![allow(clippy::missing_errors_doc, reason = "each call has those of its namesake on `Channel`")]
 
+use std::io::IoSlice;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Waker;
@@ -10,11 +11,13 @@ use std::time::Duration;
 
 use immring_core::Stats;
 
+use super::channel::total_len;
 use super::shared::{Line, Locked, SharedChannel};
+use crate::connection::transfer::{Collector, Finished, Rejected, Transfer, TransferId};
 use crate::connection::{Attempt, Call, Connection, Obstacle};
 use crate::reactor::Sources;
 use crate::transport::waker;
-use crate::{Channel, Result, SharedMessage, SharedSlot};
+use crate::{Channel, Domain, Result, SharedMessage, SharedSlot};
 
 impl Channel {
     /// Splits the channel into halves that can be used on different threads. Each call on them
@@ -96,6 +99,18 @@ impl Sender {
         self.0.shared.lock()?.channel.try_send(message)
     }
 
+    /// See [`Channel::send_vectored`].
+    pub fn send_vectored(&self, parts: &[IoSlice<'_>]) -> Result<()> {
+        self.0.block(Call::Send, self.0.shared.line_for(total_len(parts)), |it| {
+            it.send_vectored(parts)
+        })
+    }
+
+    /// See [`Channel::try_send_vectored`].
+    pub fn try_send_vectored(&self, parts: &[IoSlice<'_>]) -> Result<()> {
+        self.0.shared.lock()?.channel.try_send_vectored(parts)
+    }
+
     /// See [`Channel::reserve`].
     pub fn reserve(&self, len: usize) -> Result<SharedSlot<'_>> {
         self.0.block(Call::Reserve, self.0.shared.line_for(len), |it| it.reserve_shared(len))
@@ -115,6 +130,52 @@ impl Sender {
     /// See [`Channel::try_flush`].
     pub fn try_flush(&self) -> Result<()> {
         self.0.shared.lock()?.channel.try_flush()
+    }
+
+    /// See [`Channel::domain`]. It makes buffers too.
+    pub fn domain(&self) -> Domain {
+        self.0.shared.domain.clone()
+    }
+
+    /// See [`Channel::start`].
+    pub fn start(
+        &self,
+        transfer: Transfer,
+        message: Option<&[u8]>,
+    ) -> Result<TransferId, Rejected> {
+        transfer.offer(|offered| {
+            self.0.block(Call::Start, Line::Start, |it| {
+                it.start(offered, message, Collector::InOrder)
+            })
+        })
+    }
+
+    /// See [`Channel::try_start`].
+    pub fn try_start(
+        &self,
+        transfer: Transfer,
+        message: Option<&[u8]>,
+    ) -> Result<TransferId, Rejected> {
+        match self.0.shared.lock() {
+            Ok(locked) => locked.channel.try_start(transfer, message),
+            Err(error) => Err(Rejected { error, transfer }),
+        }
+    }
+
+    /// See [`Channel::cancel`].
+    pub fn cancel(&self, id: TransferId) -> bool {
+        // Whoever waits in `finish` gets no completion for it.
+        self.0.shared.lock().is_ok_and(|it| it.cancel(id).then(|| it.subscription.wake()).is_some())
+    }
+
+    /// See [`Channel::finish`].
+    pub fn finish(&self) -> Result<Option<Finished>> {
+        self.0.block(Call::Finish, Line::Unordered, |it| it.finish())
+    }
+
+    /// See [`Channel::try_finish`].
+    pub fn try_finish(&self) -> Result<Option<Finished>> {
+        self.0.shared.lock()?.channel.try_finish()
     }
 
     /// See [`Channel::shutdown`].
@@ -201,6 +262,11 @@ impl Receiver {
                 channel.poll().and(Err(Obstacle::WouldBlock))
             }
         })
+    }
+
+    /// See [`Channel::domain`].
+    pub fn domain(&self) -> Domain {
+        self.0.shared.domain.clone()
     }
 
     /// See [`Channel::set_recv_timeout`].

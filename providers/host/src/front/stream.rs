@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-use std::io::{self, BufRead, Read, Write};
+use std::io::{self, BufRead, IoSlice, Read, Write};
 
 use crate::connection::Obstacle;
 use crate::{Channel, Error, Message, Receiver, Result, Sender};
@@ -121,6 +121,15 @@ macro_rules! impl_writing {
                 Ok(chunk.len())
             }
 
+            fn write_vectored(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+                let sink = &*self;
+                $(let sink = &sink.$sink;)?
+                match first_parts(parts, sink.max_message()) {
+                    Ok((parts, len)) => Ok(sink.send_vectored(parts).map(|()| len)?),
+                    Err(long) => self.write(long),
+                }
+            }
+
             fn flush(&mut self) -> io::Result<()> {
                 let sink = &*self;
                 $(let sink = &sink.$sink;)?
@@ -138,6 +147,23 @@ impl_writing!(Sender);
 /// As much of `bytes` as one message carries.
 pub(super) fn first_chunk(bytes: &[u8], max_message: usize) -> &[u8] {
     &bytes[..bytes.len().min(max_message)]
+}
+
+/// As many whole parts as one message carries, and their length. If that is no byte at all, the next
+/// part, to be written by itself.
+pub(super) fn first_parts<'a>(
+    parts: &'a [IoSlice<'a>],
+    max_message: usize,
+) -> Result<(&'a [IoSlice<'a>], usize), &'a [u8]> {
+    let (mut count, mut len) = (0, 0);
+    while let Some(part) = parts.get(count).filter(|part| part.len() <= max_message - len) {
+        (count, len) = (count + 1, len + part.len());
+    }
+    if len > 0 {
+        Ok((&parts[..count], len))
+    } else {
+        Err(parts.get(count).map_or(&[], |part| part))
+    }
 }
 
 /// The part of the last message that did not fit the reader's buffer.

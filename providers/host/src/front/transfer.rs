@@ -25,25 +25,37 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Transfers advance only within the channel's calls, since a large one takes more requests than
-//! the send queue holds.
+//! To move memory that the application has already, register it as a [`Region`] of a [`Domain`], and
+//! transfer its [`Slice`]s, one or a whole list at a time.
+//!
+//! Beyond the [window](crate::Config::transfer_window), transfers advance only within the channel's
+//! calls.
 
 #[cfg(doc)]
 use crate::ErrorKind;
+#[cfg(doc)]
+use crate::ErrorKind;
 use crate::connection::Call;
+use crate::connection::transfer::Collector;
 pub use crate::connection::transfer::{
-    Buffer, Finished, Grant, Refusal, Rejected, Rights, SharedBuffer, Token, Transfer, TransferId,
+    Buffer, Domain, Finished, Grant, Refusal, Region, Rejected, Rights, SharedBuffer, Slice, Token,
+    Transfer, TransferId,
 };
 use crate::{Channel, Result};
 
 impl Channel {
+    /// Where this channel's keys hold, to register the application's own memory in.
+    pub fn domain(&self) -> Domain {
+        self.connection.domain()
+    }
+
     /// Registers `len` zeroed bytes for this end's transfers. The peer can never reach them.
     ///
     /// # Errors
     ///
     /// If the memory cannot be mapped, or locked.
     pub fn buffer(&self, len: usize) -> Result<Buffer> {
-        self.connection.buffer(len)
+        self.domain().buffer(len)
     }
 
     /// Sets `len` zeroed bytes aside, to be [granted](SharedBuffer::grant) to the peer.
@@ -52,7 +64,7 @@ impl Channel {
     ///
     /// If the memory cannot be mapped, or locked.
     pub fn shared_buffer(&self, len: usize) -> Result<SharedBuffer> {
-        self.connection.shared_buffer(len)
+        self.domain().shared_buffer(len)
     }
 
     /// Whether both devices have fetch-and-add and compare-and-swap.
@@ -70,12 +82,15 @@ impl Channel {
     /// # Errors
     ///
     /// [`ErrorKind::Refused`] with a [`Refusal`], or as for [`send`](Self::send).
+    #[inline]
     pub fn start(
         &self,
         transfer: Transfer,
         message: Option<&[u8]>,
     ) -> Result<TransferId, Rejected> {
-        transfer.offer(|it| self.block(Call::Start, || self.connection.start(it, message)))
+        transfer.offer(|it| {
+            self.block(Call::Start, || self.connection.start(it, message, Collector::InOrder))
+        })
     }
 
     /// Like [`start`](Self::start), but never blocks.
@@ -88,16 +103,25 @@ impl Channel {
         transfer: Transfer,
         message: Option<&[u8]>,
     ) -> Result<TransferId, Rejected> {
-        transfer
-            .offer(|it| self.connection.once(Call::Start, || self.connection.start(it, message)))
+        transfer.offer(|it| {
+            self.connection
+                .once(Call::Start, || self.connection.start(it, message, Collector::InOrder))
+        })
     }
 
-    /// Waits for the oldest transfer to succeed or fail, and returns its buffer. `None` means
+    /// Cancels a transfer of which nothing has been posted, and returns whether that was so. It is
+    /// [finished](Self::finish) in its turn, with [`ErrorKind::Cancelled`], and its message is not sent.
+    pub fn cancel(&self, id: TransferId) -> bool {
+        self.connection.cancel(id)
+    }
+
+    /// Waits for the oldest transfer to succeed or fail, and returns its memory. `None` means
     /// that no transfer is outstanding. If one fails, so do the channel and all later ones.
     ///
     /// # Errors
     ///
     /// [The usual](Self#errors), except that a transfer's own failure is in its [`Finished`].
+    #[inline]
     pub fn finish(&self) -> Result<Option<Finished>> {
         self.block(Call::Finish, || self.connection.finish())
     }

@@ -41,9 +41,14 @@ bitflags! {
 pub(crate) enum Owner {
     Channel(usize),
     Listener(usize),
-    Handshake { listener: usize, index: usize },
+    Handshake {
+        listener: usize,
+        index: usize,
+    },
     Queue(usize),
     Device(usize),
+    /// Whoever made the reactor.
+    Itself,
 }
 
 /// Its descriptor is readable while any subscriber has an event.

@@ -7,17 +7,21 @@
 //! No method here waits. In a forked child none is called, but inherited values are dropped, which
 //! must leave the parent's connections alone.
 
+mod choice;
+mod diagnosis;
+mod domain;
 mod endpoint;
-mod memory;
 mod queues;
 pub(crate) mod rdma;
+mod registration;
 mod shm;
 pub(crate) mod sim;
 mod software;
 mod tcp;
 
+use std::any::Any;
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::panic::RefUnwindSafe;
 use std::sync::Arc;
@@ -25,46 +29,18 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use immring_core::Notify;
-pub(crate) use immring_verbs::{Generation, Mapping, page_size};
+use immring_verbs::Mapping;
+pub(crate) use immring_verbs::{Generation, page_size};
 
+pub(crate) use self::choice::Candidate;
+pub use self::choice::Transport;
+pub use self::domain::{Domain, Keys};
 pub use self::endpoint::{Device, DeviceInfo, Endpoint, PeerState};
-pub(crate) use self::memory::Registration;
-pub use self::memory::{Domain, Keys};
 pub use self::queues::{AnyCq, AnyQp, Completions};
 use self::rdma::Provider;
-use crate::Result;
-
-/// What carries a channel. See [`Config::transport`](crate::Config::transport).
-#[derive(Clone, Copy)]
-pub struct Transport(pub(crate) &'static dyn Network);
-
-impl Transport {
-    /// An RDMA device, driven by a [`Provider`].
-    pub const RDMA: Self = Self(&rdma::Rdma);
-
-    /// iWARP on a plain TCP socket. It needs no device, and its peer may be an iWARP one.
-    pub const TCP: Self = Self(&tcp::Tcp);
-
-    /// Shared memory, for two processes on one machine. It needs no device. By default both must
-    /// be the same user's: see [`Config::allow_other_users`](crate::Config::allow_other_users).
-    pub const SHM: Self = Self(&shm::Shm);
-
-    /// A transport from another crate.
-    pub const fn new(network: &'static dyn Network) -> Self {
-        Self(network)
-    }
-
-    /// Its implementation, to be tested or wrapped.
-    pub fn network(self) -> &'static dyn Network {
-        self.0
-    }
-}
-
-impl fmt::Debug for Transport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0.name())
-    }
-}
+pub(crate) use self::registration::{Memory, Place, Registration};
+use self::software::SoftwareDomain;
+use crate::{Error, ErrorKind, Result};
 
 /// A way to reach peers by their socket addresses.
 pub trait Network: Sync + RefUnwindSafe {
@@ -84,6 +60,16 @@ pub trait Network: Sync + RefUnwindSafe {
     ///
     /// If the address is taken, or this transport cannot serve it.
     fn listen(&self, address: SocketAddr, settings: &Settings) -> Result<Box<dyn Listener>>;
+
+    /// Makes a domain for many endpoints, which find it in [`Settings::domain`].
+    ///
+    /// # Errors
+    ///
+    /// If no device serves `local`. By default, always.
+    fn create_domain(&self, local: IpAddr, settings: &Settings) -> Result<Arc<dyn Domain>> {
+        let _ = (local, settings);
+        Err(Error::new(ErrorKind::Unsupported, format!("{} cannot share a domain", self.name())))
+    }
 }
 
 /// Takes connection requests. Its descriptor is readable while one waits.
@@ -122,6 +108,7 @@ pub struct Settings {
     pub(crate) notify: Notify,
     pub(crate) provider: Provider,
     pub(crate) other_users: bool,
+    pub(crate) domain: Option<Arc<dyn Domain>>,
     pub(crate) rdma: immring_verbs::Options,
 }
 
@@ -132,6 +119,7 @@ impl Default for Settings {
             notify: Notify::Auto,
             provider: Provider::AUTO,
             other_users: false,
+            domain: None,
             rdma: Default::default(),
         };
         settings.rdma.probed = true;
@@ -150,10 +138,30 @@ impl Settings {
         self.rdma.probed = timeout.is_some();
     }
 
+    /// The domain that the endpoint has to use, if one was [given](crate::Config::domain).
+    ///
+    /// # Errors
+    ///
+    /// If it is not a `D`, and so another transport's.
+    pub fn domain<D: Domain>(&self) -> Result<Option<Arc<D>>> {
+        let own = |domain: Arc<dyn Domain>| {
+            (domain as Arc<dyn Any + Send + Sync>).downcast().map_err(|_| foreign_domain())
+        };
+        self.domain.clone().map(own).transpose()
+    }
+
     /// See [`Config::device`](crate::Config::device).
     pub fn device(&self) -> Option<&str> {
         self.rdma.device.as_deref()
     }
+}
+
+pub(crate) fn software_domain() -> Arc<dyn Domain> {
+    Arc::<SoftwareDomain>::default()
+}
+
+pub(crate) fn foreign_domain() -> Error {
+    Error::new(ErrorKind::InvalidConfig, "the domain was made for another transport or device")
 }
 
 /// A waker that calls [`Watcher::wake`].

@@ -7,8 +7,8 @@ use std::any::Any;
 use std::fmt;
 
 use immring_core::provider::{
-    Atomic, Completion, CompletionQueue, Fault, Flags, Imm, Limits, Local, QueuePair, Remote,
-    Source, Ticket,
+    Atomic, Completion, CompletionQueue, Direction, Fault, Flags, Imm, Limits, Local, Page,
+    QueuePair, Remote, Source, Ticket,
 };
 use immring_verbs::{DeviceCq, DeviceQp};
 
@@ -190,6 +190,12 @@ unsafe impl QueuePair for AnyQp {
     unsafe fn read(&mut self, from: Remote, into: Local, flags: Flags) {
         // SAFETY: passed on to the caller.
         unsafe { self.0.erased_mut().read(from, into, flags) }
+    }
+
+    #[inline]
+    unsafe fn post_pages(&mut self, direction: Direction, grant: Remote, pages: &[Page]) {
+        // SAFETY: passed on to the caller.
+        unsafe { self.0.erased_mut().post_pages(direction, grant, pages) }
     }
 
     unsafe fn atomic(&mut self, operation: Atomic, at: Remote, into: Local, flags: Flags) {

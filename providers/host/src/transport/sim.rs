@@ -4,22 +4,31 @@ use std::net::SocketAddr;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use immring_core::Params;
-use immring_core::provider::Access;
+use immring_core::provider::{Access, Local};
+use immring_core::{Error as LinkError, Params};
 pub(crate) use immring_sim::Options;
 use immring_sim::{Fabric, SharedFabric, Side, SimCompletionQueue, Transport, open};
 
-use super::{AnyCq, AnyQp, Completions, DeviceInfo, Domain, Endpoint, Generation, Keys, Watcher};
-use crate::{Result, lock};
+use super::diagnosis::Evidence;
+use super::software::SoftwareDomain;
+use super::{
+    AnyCq, AnyQp, Completions, DeviceInfo, Domain, Endpoint, Generation, Keys, Settings, Watcher,
+};
+use crate::{Error, Result, lock};
 
 /// The connecting and the accepting end, with room for both sets of parameters.
-pub(crate) fn pair(mut options: Options, [a, b]: [Params; 2]) -> Result<[Box<dyn Endpoint>; 2]> {
+pub(crate) fn pair(
+    mut options: Options,
+    [a, b]: [Params; 2],
+    settings: &Settings,
+) -> Result<[Box<dyn Endpoint>; 2]> {
     options.stepped = false;
     options.send_depth = a.send_depth.max(b.send_depth);
     options.recv_depth = a.receives.max(b.receives);
     let wire = Arc::new(Wire {
         fabric: Mutex::new(Fabric::new(options)?),
         options,
+        shared: settings.domain()?,
         watchers: Default::default(),
         generation: Generation::current(),
     });
@@ -47,6 +56,8 @@ struct End {
 struct Wire {
     fabric: Mutex<Fabric>,
     options: Options,
+    /// The domain of both ends, in place of one for each.
+    shared: Option<Arc<SoftwareDomain>>,
     /// Those of the completion queues. A simulated channel is never in a hub, so each also draws
     /// attention to its connection.
     watchers: [OnceLock<Arc<dyn Watcher>>; 2],
@@ -72,7 +83,11 @@ unsafe impl SharedFabric for End {
             return use_it(&mut self.wire.stand_in());
         }
         let mut fabric = lock(&self.wire.fabric);
-        let result = use_it(&mut fabric);
+        let result = match &self.wire.shared {
+            // SAFETY: the queues only call the fabric's methods.
+            Some(domain) => unsafe { fabric.with_keys(&Lent(&*domain.read()), use_it) },
+            None => use_it(&mut fabric),
+        };
         for side in [self.side, self.peer] {
             if fabric.take_wakeup(side) {
                 self.wire.wake(side);
@@ -82,13 +97,23 @@ unsafe impl SharedFabric for End {
     }
 }
 
+struct Lent<'a, M>(&'a M);
+
+// SAFETY: a key table promises the same.
+unsafe impl<M: immring_iwarp::Memory> immring_sim::Keys for Lent<'_, M> {
+    fn locate(&self, span: Local, access: Access) -> Option<*mut u8> {
+        self.0.locate(span.key, span.addr, span.len, access).ok()
+    }
+}
+
 impl Completions for SimCompletionQueue<End> {}
 
 // SAFETY: each side has one queue pair, one completion queue and its own keys. With too little room
 // for its completions, the fabric fails the queue pair and overwrites nothing.
 unsafe impl Endpoint for SimEndpoint {
     fn poll_device(&mut self, _: &Arc<dyn Watcher>) -> Result<Option<DeviceInfo>> {
-        Ok(Some(DeviceInfo::new("sim", Arc::new(self.end.clone()))))
+        let shared = self.end.wire.shared.clone().map(|domain| domain as Arc<dyn Domain>);
+        Ok(Some(DeviceInfo::new("sim", shared.unwrap_or_else(|| Arc::new(self.end.clone())))))
     }
 
     fn create_cq(&mut self, _: u32, watcher: Arc<dyn Watcher>) -> Result<AnyCq> {
@@ -108,6 +133,12 @@ unsafe impl Endpoint for SimEndpoint {
 
     fn is_over(&mut self) -> bool {
         self.end.with(|fabric| fabric.is_stopped(self.end.peer))
+    }
+
+    fn explain(&mut self, symptom: LinkError, transferring: bool) -> Error {
+        Evidence { disconnected: self.is_over(), transferring, on_siw: false }
+            .diagnose(symptom)
+            .into()
     }
 
     fn disconnect(&mut self) {

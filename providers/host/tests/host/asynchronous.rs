@@ -44,13 +44,13 @@ async fn pair(rig: &Rig, config: &Config) -> (Channel, Channel) {
 /// Drops futures at each point in turn: unpolled, just pending, woken but not yet polled,
 /// pending again, and woken again.
 #[derive(Default)]
-struct Canceller {
+pub(crate) struct Canceller {
     turn: usize,
-    cancelled: [usize; 5],
+    pub(crate) cancelled: [usize; 5],
 }
 
 impl Canceller {
-    async fn persist<F: Future>(&mut self, mut start: impl FnMut() -> F) -> F::Output {
+    pub(crate) async fn persist<F: Future>(&mut self, mut start: impl FnMut() -> F) -> F::Output {
         loop {
             self.turn = (self.turn + 1) % self.cancelled.len();
             let (mut future, mut steps) = (pin!(start()), 0..self.turn);

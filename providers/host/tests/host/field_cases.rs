@@ -129,7 +129,7 @@ fn immediates_on_iwarp(rig: &Rig) {
     assert_eq!(rig.pair(&automatic).0.send_mode(), Mode::Send);
     let errors = match rig {
         Rig::Sim(device) => vec![Channel::pair_on(*device, &forced).unwrap_err()],
-        Rig::Device { .. } => {
+        _ => {
             let listener = Listener::bind(rig.any_port(), &automatic).unwrap();
             vec![
                 Listener::bind(rig.any_port(), &forced).unwrap_err(),

@@ -59,7 +59,13 @@ macro_rules! in_guest {
 #[derive(Clone, Debug)]
 pub(crate) enum Rig {
     Sim(Options),
-    Device { name: String, ip: IpAddr, bootstrap: Bootstrap },
+    Device {
+        name: String,
+        ip: IpAddr,
+        bootstrap: Bootstrap,
+    },
+    /// tcp or shm, on loopback.
+    Software(immring::Transport),
 }
 
 impl Rig {
@@ -80,6 +86,9 @@ impl Rig {
 
     pub(crate) fn from_environment() -> Self {
         let get = |name| env::var(format!("IMMRING_TEST_{name}")).unwrap();
+        if let Ok(name) = env::var("IMMRING_TRANSPORT") {
+            return Self::Software(name.parse().unwrap());
+        }
         let bootstrap = if get("BOOTSTRAP") == "tcp" { Bootstrap::Tcp } else { Bootstrap::Cm };
         Self::Device { name: get("DEVICE"), ip: get("ADDR").parse().unwrap(), bootstrap }
     }
@@ -91,6 +100,8 @@ impl Rig {
     pub(crate) fn is_iwarp(&self) -> bool {
         match self {
             Self::Sim(options) => options.transport == Transport::Iwarp,
+            // tcp has the immediates and the atomics that iWARP devices lack.
+            Self::Software(_) => false,
             Self::Device { name, .. } => {
                 let context = immring_verbs::Context::open(name).unwrap();
                 context.device().transport == immring_verbs::Transport::Iwarp
@@ -98,11 +109,17 @@ impl Rig {
         }
     }
 
+    /// Whether the device is a kernel driver, which the tests run under emulation.
+    pub(crate) fn is_emulated(&self) -> bool {
+        matches!(self, Self::Device { name, .. } if !name.starts_with("mlx5"))
+    }
+
     /// The defaults, for this device.
     pub(crate) fn config(&self) -> Config {
         let config = Config::new().connect_timeout(PATIENCE);
         match self {
             Self::Sim(_) => config,
+            Self::Software(transport) => config.transport(*transport),
             Self::Device { name, bootstrap, .. } => config.device(name).bootstrap(*bootstrap),
         }
     }
@@ -121,6 +138,7 @@ impl Rig {
     pub(crate) fn any_port(&self) -> SocketAddr {
         match self {
             Self::Sim(_) => panic!("the simulated device has no address"),
+            Self::Software(_) => SocketAddr::from(([127, 0, 0, 1], 0)),
             Self::Device { ip, .. } => SocketAddr::new(*ip, 0),
         }
     }
@@ -130,7 +148,7 @@ impl Rig {
     pub(crate) fn pair(&self, config: &Config) -> (Channel, Channel) {
         let (a, b) = match self {
             Self::Sim(options) => Channel::pair_on(*options, config).unwrap(),
-            Self::Device { .. } => join(&Listener::bind(self.any_port(), config).unwrap(), config),
+            _ => join(&Listener::bind(self.any_port(), config).unwrap(), config),
         };
         (patient(a), patient(b))
     }
@@ -141,7 +159,7 @@ impl Rig {
     ) -> (latest::Writer<T>, latest::Reader<T>) {
         let (writer, reader) = match self {
             Self::Sim(options) => latest::pair_on(*options, config).unwrap(),
-            Self::Device { .. } => {
+            _ => {
                 let listener = latest::Reader::listen(self.any_port(), config).unwrap();
                 thread::scope(|scope| {
                     let reader = scope.spawn(|| listener.accept_timeout(PATIENCE).unwrap());

@@ -74,7 +74,7 @@ pub(crate) struct Connection {
     device: Arc<Device>,
     armed: Cell<bool>,
     /// For each line, the completions that some attempt has taken, and no call has used.
-    taken: [Cell<u32>; 3],
+    taken: [Cell<u32>; 4],
 }
 
 impl Connection {

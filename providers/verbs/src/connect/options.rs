@@ -2,11 +2,13 @@
 
 #![forbid(unsafe_code)]
 
+use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rdma_core_sys::{self as sys, ibv_qp_attr};
 
-use crate::{Device, DriverKind, Error, Mtu, Result};
+use crate::{Context, Device, DriverKind, Error, Mtu, Result};
 
 /// The most that gives up on every device.
 pub(super) const RETRIES: u8 = 6;
@@ -74,6 +76,27 @@ impl Default for Options {
 }
 
 impl Options {
+    /// The device that is named, or else the one that has `address`, or else the only one.
+    ///
+    /// # Errors
+    ///
+    /// If that settles none.
+    pub fn device_for(&self, address: IpAddr) -> Result<Arc<Context>> {
+        let mut devices = super::candidate_devices(self)?;
+        for context in &devices {
+            for port in context.ports()? {
+                if port.ip_addresses()?.contains(&address) {
+                    return Ok(context.clone());
+                }
+            }
+        }
+        let advice = "name the device, or give an address of its own".into();
+        devices
+            .pop()
+            .filter(|_| devices.is_empty())
+            .ok_or(Error::NoDeviceForAddress { address, advice })
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         let chooses_path = self.port.is_some() || self.gid_index.is_some() || self.mtu.is_some();
         if self.bootstrap == Bootstrap::Cm && chooses_path {

@@ -2,15 +2,15 @@
 
 use std::ops::{Bound, Deref, DerefMut, Range, RangeBounds};
 use std::sync::Arc;
-use std::{fmt, slice};
+use std::{fmt, ptr, slice};
 
 use immring_core::provider::Access;
 
 use super::{Refusal, SharedBuffer};
 use crate::Result;
-use crate::transport::{Domain, Mapping, Registration};
+use crate::transport::{Domain, Memory, Registration};
 
-/// Bytes that one channel's device can transfer. A transfer takes the buffer by value, so nothing
+/// Bytes that the channels of one [domain](crate::Domain) can transfer. A transfer takes the buffer by value, so nothing
 /// can touch it in flight:
 ///
 /// ```compile_fail,E0382
@@ -33,52 +33,31 @@ use crate::transport::{Domain, Mapping, Registration};
 /// println!("{}", bytes[0]);
 /// # Ok(()) }
 /// ```
-pub struct Buffer(Box<Parts>);
-
-struct Parts {
-    registration: Registration,
-    pages: Pages,
-}
-
-/// Memory that belongs with one channel.
-#[derive(Debug)]
-pub(super) struct Pages {
-    pub(super) mapping: Arc<Mapping>,
-    pub(super) len: usize,
-    pub(super) domain: Arc<dyn Domain>,
-}
-
-impl Pages {
-    pub(super) fn new(domain: &Arc<dyn Domain>, len: usize) -> Result<Self> {
-        // Neither a mapping nor a registration can be empty.
-        Ok(Self { mapping: Arc::new(Mapping::new(len.max(1))?), len, domain: domain.clone() })
-    }
-
-    pub(super) fn start(&self) -> *mut u8 {
-        self.mapping.as_ptr().as_ptr()
-    }
+pub struct Buffer {
+    /// `None` in the empty one that stands in when a transfer has slices instead.
+    pub(super) registration: Option<Box<Registration>>,
+    len: usize,
 }
 
 impl Buffer {
+    pub(super) const NONE: Self = Self { registration: None, len: 0 };
+
     pub(super) fn new(domain: &Arc<dyn Domain>, len: usize) -> Result<Self> {
-        let pages = Pages::new(domain, len)?;
-        let registration =
-            Registration::new(domain, &pages.mapping, 0..pages.mapping.len(), Access::LOCAL_WRITE)?;
-        Ok(Self(Box::new(Parts { registration, pages })))
+        let memory = Memory::map(len)?;
+        let registration = Registration::new(domain, &memory, 0..memory.len, Access::LOCAL_WRITE)?;
+        Ok(Self { registration: Some(Box::new(registration)), len })
     }
 
     /// Makes the bytes grantable, without copying them. From then on they are reached by copy
     /// only.
     pub fn into_shared(self) -> SharedBuffer {
-        SharedBuffer(self.0.pages)
+        let pages = self.registration.as_ref().map(|it| (it.memory.clone(), it.domain.clone()));
+        SharedBuffer { pages, len: self.len }
     }
 
-    pub(super) fn domain(&self) -> &Arc<dyn Domain> {
-        &self.0.pages.domain
-    }
-
-    pub(super) fn registration(&self) -> &Registration {
-        &self.0.registration
+    #[inline]
+    fn start(&self) -> *mut u8 {
+        self.registration.as_ref().and_then(|it| it.memory.at(0)).unwrap_or(ptr::dangling_mut())
     }
 }
 
@@ -88,20 +67,20 @@ impl Deref for Buffer {
     fn deref(&self) -> &[u8] {
         // SAFETY: the pages are initialised, have no remote access, and are in no transfer while
         // anyone can reach the buffer.
-        unsafe { slice::from_raw_parts(self.0.pages.start(), self.0.pages.len) }
+        unsafe { slice::from_raw_parts(self.start(), self.len) }
     }
 }
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as for `deref`.
-        unsafe { slice::from_raw_parts_mut(self.0.pages.start(), self.0.pages.len) }
+        unsafe { slice::from_raw_parts_mut(self.start(), self.len) }
     }
 }
 
 impl fmt::Debug for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Buffer").field("len", &self.0.pages.len).finish_non_exhaustive()
+        f.debug_struct("Buffer").field("len", &self.len).finish_non_exhaustive()
     }
 }
 

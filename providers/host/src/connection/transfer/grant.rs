@@ -1,15 +1,16 @@
 //! Memory that the peer may be given access to.
 
-use std::ops::RangeBounds;
+use std::mem;
+use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
 use bitflags::bitflags;
 use immring_core::provider::Access;
-use immring_core::racy;
 
-use super::buffer::{Pages, resolve};
+use super::buffer::resolve;
+use super::claims::Claim;
 use super::{Refusal, Token};
-use crate::transport::{Domain, Registration};
+use crate::transport::{Domain, Memory, Registration};
 use crate::{Error, ErrorKind, Result};
 
 bitflags! {
@@ -25,7 +26,9 @@ bitflags! {
     }
 }
 
-/// Bytes that can be granted to one channel's peer.
+const WRITING: Rights = Rights::WRITE.union(Rights::ATOMIC);
+
+/// Bytes that can be granted to a peer.
 ///
 /// They are reached by copy only, even after a revoke, because siw does not wait for a copy that
 /// it has begun. A copy that races with the peer's transfer may mix old and new bytes.
@@ -37,37 +40,37 @@ bitflags! {
 /// # Ok(()) }
 /// ```
 #[derive(Debug)]
-pub struct SharedBuffer(pub(super) Pages);
+pub struct SharedBuffer {
+    /// `None` only if it is empty.
+    pub(super) pages: Option<(Arc<Memory>, Arc<dyn Domain>)>,
+    pub(super) len: usize,
+}
 
 impl SharedBuffer {
     pub(super) fn new(domain: &Arc<dyn Domain>, len: usize) -> Result<Self> {
-        Pages::new(domain, len).map(Self)
+        Ok(Self { pages: Some((Memory::map(len)?, domain.clone())), len })
     }
 
     /// The length in bytes.
     pub fn len(&self) -> usize {
-        self.0.len
+        self.len
     }
 
     /// Whether it has no bytes.
     pub fn is_empty(&self) -> bool {
-        self.0.len == 0
+        self.len == 0
     }
 
     /// Copies the bytes from `offset` on, as many as `out` takes, and returns how many.
     pub fn copy_to(&self, offset: usize, out: &mut [u8]) -> usize {
-        let (start, count) = self.span(offset, out.len());
-        // SAFETY: the span lies in the pages, to which no reference exists.
-        unsafe { racy::copy(start, out.as_mut_ptr(), count) };
-        count
+        // SAFETY: no reference to the pages exists.
+        self.pages.as_ref().map_or(0, |it| unsafe { it.0.copy_to(0..self.len, offset, out) })
     }
 
     /// Copies as much of `bytes` as fits to `offset` on, and returns how much.
     pub fn copy_from(&mut self, offset: usize, bytes: &[u8]) -> usize {
-        let (start, count) = self.span(offset, bytes.len());
-        // SAFETY: the span lies in the pages, to which no reference exists.
-        unsafe { racy::copy(bytes.as_ptr(), start, count) };
-        count
+        // SAFETY: no reference to the pages exists.
+        self.pages.as_ref().map_or(0, |it| unsafe { it.0.copy_from(0..self.len, offset, bytes) })
     }
 
     /// A copy of all the bytes.
@@ -85,39 +88,67 @@ impl SharedBuffer {
     /// [`ErrorKind::Refused`] for a bad range, or atomics that the device lacks;
     /// [`ErrorKind::LockedMemory`].
     pub fn grant(&self, range: impl RangeBounds<usize>, rights: Rights) -> Result<Grant> {
-        let range = resolve(range, self.len())?;
-        if range.is_empty() {
-            return Err(Error::new(ErrorKind::Refused, "the range is empty").during("grant memory"));
-        }
-        if rights.contains(Rights::ATOMIC) && !self.0.domain.has_atomics() {
-            return Err(Refusal::NoAtomics.into());
-        }
-        let mut access = Access::from_bits_truncate(rights.bits());
-        access.set(Access::LOCAL_WRITE, rights.intersects(Rights::WRITE | Rights::ATOMIC));
-        let len = range.len() as u64;
-        let registration = Registration::new(&self.0.domain, &self.0.mapping, range, access)
-            .map_err(|error| error.during("grant memory"))?;
-        Ok(Grant { token: Token::new(registration.remote(), len, access), registration })
-    }
-
-    fn span(&self, offset: usize, wanted: usize) -> (*mut u8, usize) {
-        let offset = offset.min(self.len());
-        (self.0.start().wrapping_add(offset), wanted.min(self.len() - offset))
+        let range = resolve(range, self.len)?;
+        let (memory, domain) = self.pages.as_ref().ok_or_else(empty_range)?;
+        Grant::new(domain, memory, range, rights)
     }
 }
 
-/// The peer's access to part of a [`SharedBuffer`]. Dropping it revokes it.
+/// The peer's access to part of a [`SharedBuffer`] or a [`Region`](super::Region). Dropping it
+/// revokes it.
 #[derive(Debug)]
 #[must_use = "dropping a grant revokes it"]
 pub struct Grant {
     token: Token,
     registration: Registration,
+    range: Range<usize>,
+    rights: Rights,
+    /// Keeps slices of a writable region away.
+    pub(super) claim: Option<Claim>,
 }
 
 impl Grant {
-    /// What the peer needs. Send its [bytes](Token::to_bytes) in any message.
+    /// No reference covers `range` for as long as the grant lasts, unless the memory is read-only.
+    pub(super) fn new(
+        domain: &Arc<dyn Domain>,
+        memory: &Arc<Memory>,
+        range: Range<usize>,
+        rights: Rights,
+    ) -> Result<Self> {
+        let mut access = Access::from_bits_truncate(rights.bits());
+        access.set(Access::LOCAL_WRITE, rights.intersects(WRITING));
+        let registered = if range.is_empty() {
+            Err(empty_range())
+        } else if rights.intersects(WRITING) && memory.is_read_only() {
+            Err(Refusal::ReadOnly.into())
+        } else if rights.contains(Rights::ATOMIC) && !domain.has_atomics() {
+            Err(Refusal::NoAtomics.into())
+        } else {
+            Registration::new(domain, memory, range.clone(), access)
+        };
+        let registration = registered.map_err(|error| error.during("grant memory"))?;
+        let token = Token::new(registration.remote(), range.len() as u64, access);
+        Ok(Self { token, registration, range, rights, claim: None })
+    }
+
+    /// What the peer needs. Send its [bytes](Token::to_bytes) in any message, or those of a
+    /// [part](Token::part).
     pub fn token(&self) -> Token {
         self.token
+    }
+
+    /// Copies the granted bytes from `offset` on, as many as `out` takes, and returns how many:
+    /// none of a dma-buf. A copy that races with the peer's transfer may mix old and new bytes.
+    pub fn copy_to(&self, offset: usize, out: &mut [u8]) -> usize {
+        // SAFETY: see `new`.
+        unsafe { self.registration.memory.copy_to(self.range.clone(), offset, out) }
+    }
+
+    /// Copies as much of `bytes` as fits to `offset` of the grant on, and returns how much: nothing
+    /// to read-only memory or a dma-buf.
+    pub fn copy_from(&self, offset: usize, bytes: &[u8]) -> usize {
+        // SAFETY: see `new`.
+        unsafe { self.registration.memory.copy_from(self.range.clone(), offset, bytes) }
     }
 
     /// Withdraws the access. Work that the peer issues with the token from now on touches
@@ -125,8 +156,27 @@ impl Grant {
     ///
     /// # Errors
     ///
-    /// If the device refuses. The memory is then never freed.
+    /// If the device refuses. The memory is then never freed, nor sliced again.
     pub fn revoke(mut self) -> Result<()> {
-        self.registration.end().map_err(|error| error.during("revoke a grant"))
+        self.end().map_err(|error| error.during("revoke a grant"))
     }
+
+    fn end(&mut self) -> Result<()> {
+        let claim = self.claim.take();
+        let mut ended = self.registration.end();
+        if claim.is_some() && self.rights.intersects(WRITING) {
+            ended = ended.and_then(|()| self.registration.domain.settle());
+        }
+        ended.inspect_err(|_| mem::forget(claim))
+    }
+}
+
+impl Drop for Grant {
+    fn drop(&mut self) {
+        _ = self.end();
+    }
+}
+
+fn empty_range() -> Error {
+    Error::new(ErrorKind::Refused, "the range is empty").during("grant memory")
 }

@@ -1,27 +1,13 @@
-//! How a transfer ends. Either way, the buffer comes back.
+//! How a transfer ends. Either way, the memory comes back.
 
 #![forbid(unsafe_code)]
 
-use super::{Buffer, Transfer};
+use super::{Buffer, Slice, Transfer};
 use crate::{Error, Result};
 
 /// Tells a channel's transfers apart. Later ones compare greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TransferId(pub(super) u64);
-
-/// A transfer whose buffer the device may be using.
-#[derive(Debug)]
-pub(crate) struct InFlight {
-    pub(super) id: TransferId,
-    pub(super) transfer: Transfer,
-}
-
-impl InFlight {
-    pub(super) fn finish(self, result: Result<()>) -> Finished {
-        let previous = self.transfer.previous().filter(|_| result.is_ok());
-        Finished { id: self.id, buffer: self.transfer.buffer, result, previous }
-    }
-}
 
 /// A transfer that has succeeded or failed.
 #[derive(Debug)]
@@ -30,8 +16,11 @@ impl InFlight {
 pub struct Finished {
     /// What [`Channel::start`](crate::Channel::start) returned for it.
     pub id: TransferId,
-    /// Its buffer. After a failed READ, part of it may have been overwritten.
+    /// Its buffer, or an empty one if it had slices. After a failed READ, part of the memory may
+    /// have been overwritten.
     pub buffer: Buffer,
+    /// Its slices, in their order.
+    pub slices: Vec<Slice>,
     /// Whether the peer's device carried it out.
     pub result: Result<()>,
     /// For an atomic that succeeded, the value that the word had before.
@@ -39,6 +28,27 @@ pub struct Finished {
 }
 
 impl Finished {
+    #[inline]
+    pub(super) fn new(id: TransferId, mut transfer: Transfer, result: Result<()>) -> Self {
+        let previous = transfer.previous().filter(|_| result.is_ok());
+        Self { id, slices: transfer.take_slices(), buffer: transfer.buffer, result, previous }
+    }
+
+    /// For a transfer whose end cannot be awaited. Its memory stays with the channel.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn without_memory(id: TransferId, error: Error) -> Self {
+        Self { id, buffer: Buffer::NONE, slices: Vec::new(), result: Err(error), previous: None }
+    }
+
+    /// The slices, if the transfer succeeded. Otherwise they go back to their region.
+    ///
+    /// # Errors
+    ///
+    /// Its [`result`](Self::result).
+    pub fn into_slices(self) -> Result<Vec<Slice>> {
+        self.result.map(|()| self.slices)
+    }
+
     /// The buffer, if the transfer succeeded.
     ///
     /// # Errors
@@ -56,7 +66,7 @@ impl Finished {
 pub struct Rejected {
     /// Why not.
     pub error: Error,
-    /// The transfer, to be started again or to give its buffer back.
+    /// The transfer, to be started again or to give its memory back.
     pub transfer: Transfer,
 }
 

@@ -3,38 +3,78 @@
 #![forbid(unsafe_code)]
 
 use std::ops::{Range, RangeBounds};
+use std::sync::Arc;
 
 use immring_core::provider::Atomic;
-use immring_core::transfer::{self as core, Operation};
+use immring_core::transfer::{self as core, Direction, Operation, Page};
 
 use super::buffer::resolve;
-use super::{Buffer, Refusal, Rejected, Token, TransferId};
+use super::{Buffer, Refusal, Rejected, Slice, Token, TransferId, pages};
+use crate::transport::{Domain, Registration};
 
 const WORD: usize = size_of::<u64>();
 
-/// One operation between a [`Buffer`] and memory that the peer has granted.
+/// One operation between this end's memory and memory that the peer has granted.
 ///
-/// By default it covers the whole buffer, or for an atomic its first 8 bytes, and starts at the
-/// beginning of the grant. It is checked when it is [started](crate::Channel::start).
+/// By default it covers the whole buffer or slice, or for an atomic the first 8 bytes, and starts
+/// at the beginning of the grant. It is checked when it is [started](crate::Channel::start).
 #[derive(Debug)]
 #[must_use = "a transfer does nothing until it is started"]
 pub struct Transfer {
     pub(super) buffer: Buffer,
+    /// On the heap, so that a plain transfer is cheap to move.
+    lists: Option<Box<Lists>>,
     operation: Operation,
     range: Result<Range<usize>, Refusal>,
     token: Token,
     offset: u64,
 }
 
+#[derive(Debug, Default)]
+struct Lists {
+    slices: Vec<Slice>,
+    /// In place of the range. The link reads it while the transfer is in flight.
+    pages: Option<Vec<Page>>,
+}
+
+/// What to ask of the link.
+pub(super) enum Request<'a> {
+    Range(core::Transfer),
+    Pages(Direction, Token, &'a [Page]),
+}
+
 impl Transfer {
     /// Copies the buffer to the peer's memory.
+    #[inline]
     pub fn write(from: Buffer, to: Token) -> Self {
         Self::new(Operation::Write, from, to)
     }
 
     /// Copies the peer's memory to the buffer.
+    #[inline]
     pub fn read(from: Token, into: Buffer) -> Self {
         Self::new(Operation::Read, into, from)
+    }
+
+    /// Copies a slice of a region to the peer's memory.
+    pub fn write_slice(from: Slice, to: Token) -> Self {
+        Self::write(Buffer::NONE, to).with_slices(vec![from], None)
+    }
+
+    /// Copies the peer's memory to a slice of a region.
+    pub fn read_slice(from: Token, into: Slice) -> Self {
+        Self::read(from, Buffer::NONE).with_slices(vec![into], None)
+    }
+
+    /// Copies each page to its offset in the grant, as one transfer. The pages may differ in length
+    /// and in region. Those that are adjacent at both ends travel as one.
+    pub fn write_pages(pages: Vec<Slice>, to: Token, offsets: &[u64]) -> Self {
+        Self::write(Buffer::NONE, to).with_slices(pages, Some(offsets))
+    }
+
+    /// Fills each page from its offset in the grant, as one transfer.
+    pub fn read_pages(from: Token, offsets: &[u64], pages: Vec<Slice>) -> Self {
+        Self::read(from, Buffer::NONE).with_slices(pages, Some(offsets))
     }
 
     /// Adds to a 64-bit word of the peer's, wrapping. Its
@@ -50,19 +90,91 @@ impl Transfer {
             .range(..WORD)
     }
 
-    /// Uses only this part of the buffer.
+    /// Uses only this part of the buffer or slice. A transfer that has pages is refused.
     pub fn range(self, range: impl RangeBounds<usize>) -> Self {
-        Self { range: resolve(range, self.buffer.len()), ..self }
+        let whole = self.whole().filter(|_| self.page_list().is_none());
+        let range =
+            whole.ok_or(Refusal::OutsideBuffer).and_then(|(_, it)| resolve(range, it.len()));
+        Self { range, ..self }
     }
 
-    /// Starts this many bytes into the grant.
+    /// Starts this many bytes into the grant. The offsets of pages count from there.
     pub fn offset(self, offset: u64) -> Self {
         Self { offset, ..self }
     }
 
-    /// Gives the buffer back.
+    /// Moves only pages of `len` bytes: from or to each offset in `local`, which counts from the
+    /// start of the buffer, slice or [`range`](Self::range), and its counterpart in `remote`.
+    pub fn pages(mut self, len: usize, local: &[usize], remote: &[u64]) -> Self {
+        let listed = self.range.clone().and_then(|range| {
+            let (registration, whole) = self.whole().ok_or(Refusal::OutsideBuffer)?;
+            let within = whole.start + range.start..whole.start + range.end;
+            match self.operation {
+                _ if self.page_list().is_some() => Err(Refusal::UnequalLists),
+                Operation::Atomic(_) => Err(Refusal::Misaligned),
+                Operation::Read if pages::overlap(len, local) => {
+                    Err(Refusal::OverlappingDestinations)
+                }
+                _ => pages::within(registration, within, len, local, remote),
+            }
+        });
+        self.set_pages(listed);
+        self
+    }
+
+    /// Gives the buffer back. A transfer of slices has an empty one.
     pub fn into_buffer(self) -> Buffer {
         self.buffer
+    }
+
+    /// Gives the slices back, in their order. A transfer of a buffer has none.
+    pub fn into_slices(mut self) -> Vec<Slice> {
+        self.take_slices()
+    }
+
+    #[inline]
+    fn new(operation: Operation, buffer: Buffer, token: Token) -> Self {
+        Self { range: Ok(0..buffer.len()), buffer, lists: None, operation, token, offset: 0 }
+    }
+
+    fn with_slices(mut self, slices: Vec<Slice>, offsets: Option<&[u64]>) -> Self {
+        self.range = Ok(0..slices.first().map_or(0, Slice::len));
+        if let Some(offsets) = offsets {
+            self.set_pages(pages::of_slices(&slices, offsets));
+        }
+        self.lists.get_or_insert_default().slices = slices;
+        self
+    }
+
+    fn set_pages(&mut self, pages: Result<Vec<Page>, Refusal>) {
+        match pages {
+            Ok(pages) => self.lists.get_or_insert_default().pages = Some(pages),
+            Err(refusal) => self.range = Err(refusal),
+        }
+    }
+
+    #[inline]
+    fn slices(&self) -> &[Slice] {
+        self.lists.as_ref().map_or(&[], |lists| &lists.slices)
+    }
+
+    #[inline]
+    fn page_list(&self) -> Option<&[Page]> {
+        self.lists.as_ref()?.pages.as_deref()
+    }
+
+    #[inline]
+    pub(super) fn take_slices(&mut self) -> Vec<Slice> {
+        self.lists.take().map(|lists| lists.slices).unwrap_or_default()
+    }
+
+    /// The buffer or the first slice, as a range of its registration.
+    #[inline]
+    fn whole(&self) -> Option<(&Registration, Range<usize>)> {
+        match &self.buffer.registration {
+            Some(registration) => Some((registration, 0..self.buffer.len())),
+            None => self.slices().first().map(|slice| (slice.registration(), slice.range())),
+        }
     }
 
     /// Gives the transfer back if `start` fails, and so has not taken it.
@@ -72,27 +184,42 @@ impl Transfer {
         start: impl FnOnce(&mut Option<Self>) -> crate::Result<TransferId>,
     ) -> Result<TransferId, Rejected> {
         let mut offered = Some(self);
-        start(&mut offered)
-            .map_err(|error| Rejected { error, transfer: offered.expect("not taken") })
+        start(&mut offered).map_err(|error| Self::rejected(offered, error))
     }
 
-    fn new(operation: Operation, buffer: Buffer, token: Token) -> Self {
-        Self { range: Ok(0..buffer.len()), buffer, operation, token, offset: 0 }
+    #[cold]
+    pub(crate) fn rejected(offered: Option<Self>, error: crate::Error) -> Rejected {
+        Rejected { error, transfer: offered.expect("only a start that succeeds takes it") }
     }
 
-    pub(super) fn describe(&self) -> Result<core::Transfer, Refusal> {
-        let (range, registration) = (self.range.clone()?, self.buffer.registration());
-        Ok(core::Transfer {
+    /// Checks all that concerns this end's memory, for a channel in `domain`.
+    #[inline]
+    pub(super) fn describe(&self, domain: &Arc<dyn Domain>) -> Result<Request<'_>, Refusal> {
+        let is_write = self.operation == Operation::Write;
+        if self.buffer.registration.as_ref().is_some_and(|it| !Arc::ptr_eq(&it.domain, domain)) {
+            return Err(Refusal::ForeignBuffer);
+        }
+        if !self.slices().is_empty() {
+            pages::check_regions(self.slices(), domain, is_write)?;
+        }
+        let range = self.range.clone()?;
+        if let Some(pages) = self.page_list() {
+            let direction = if is_write { Direction::Write } else { Direction::Read };
+            return Ok(Request::Pages(direction, self.token.part(self.offset..)?, pages));
+        }
+        let (registration, whole) = self.whole().ok_or(Refusal::OutsideBuffer)?;
+        Ok(Request::Range(core::Transfer {
             operation: self.operation,
-            local_addr: registration.remote().offset(range.start as u64).addr,
+            local_addr: registration.remote().offset((whole.start + range.start) as u64).addr,
             local_key: registration.keys.local,
             len: range.len() as u64,
             token: self.token,
             offset: self.offset,
-        })
+        }))
     }
 
     /// What an atomic has stored, once it has succeeded.
+    #[inline]
     pub(super) fn previous(&self) -> Option<u64> {
         let range =
             self.range.clone().ok().filter(|_| matches!(self.operation, Operation::Atomic(_)))?;

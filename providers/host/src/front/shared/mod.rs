@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 pub(super) use self::waiters::{Line, Place, Waiters};
 use crate::connection::{Attempt, Connection};
 use crate::transport::Generation;
-use crate::{Channel, Message, Result, Slot, Stats, lock};
+use crate::{Channel, Domain, Message, Result, Slot, Stats, lock};
 
 #[derive(Debug)]
 pub(super) struct SharedChannel {
@@ -24,6 +24,7 @@ pub(super) struct SharedChannel {
     pub(super) waiters: Arc<Waiters>,
     generation: Generation,
     pub(super) max_message: usize,
+    pub(super) domain: Domain,
 }
 
 /// The lock, held.
@@ -40,9 +41,15 @@ impl SharedChannel {
         Self {
             generation: channel.connection.generation(),
             max_message: channel.max_message(),
+            domain: channel.domain(),
             waiters: Arc::default(),
             channel: Mutex::new(channel),
         }
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(super) fn into_inner(self) -> Channel {
+        self.channel.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 
     /// Fails in a forked child, where a thread that no longer exists may hold the lock.

@@ -1,6 +1,6 @@
 //! The threads or tasks that wait on one connection, and the rule by which they are woken.
 //!
-//! Senders stand in one line and receivers in another. An event wakes the first of each, and
+//! There is a line each for sending, receiving and starting transfers. An event wakes the first of each, and
 //! whoever leaves a line wakes the next, so each is served in order and at most one is woken in
 //! vain. Those who wait for anything else are all woken by every event.
 //!
@@ -23,6 +23,7 @@ use crate::reactor::{Deadline, wait_readable};
 pub(crate) enum Line {
     Send,
     Receive,
+    Start,
     Unordered,
 }
 
@@ -60,7 +61,7 @@ pub(crate) struct Waiters {
 #[derive(Debug, Default)]
 struct Lines {
     /// By ticket. Whoever is woken is taken out, and goes back to the same place if need be.
-    asleep: [VecDeque<(u64, Sleeper)>; 3],
+    asleep: [VecDeque<(u64, Sleeper)>; 4],
     tickets: u64,
 }
 
@@ -159,6 +160,7 @@ impl Waiters {
     pub(crate) fn wake_first(&self) {
         self.wake_one(Line::Send);
         self.wake_one(Line::Receive);
+        self.wake_one(Line::Start);
         // By ticket, since those who are woken may come back at once.
         let mut woken = 0;
         while let Some((ticket, sleeper)) =

@@ -3,6 +3,7 @@
 #![allow(clippy::missing_errors_doc, reason = "each call has those of its blocking namesake")]
 
 use std::future::poll_fn;
+use std::io::IoSlice;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker, ready};
@@ -14,6 +15,7 @@ use tokio::task::{coop, spawn_blocking};
 
 use super::{reactor_error, register};
 use crate::connection::{Attempt, Call, Obstacle};
+use crate::front::channel::total_len;
 use crate::front::connect::{no_address, unresolved};
 use crate::front::shared::{Line, Locked, Place, SharedChannel, Waiters};
 use crate::reactor::Reactor;
@@ -49,6 +51,11 @@ impl Channel {
         Ok(Self { descriptor, wake_first: shared.waiters.clone().into(), shared })
     }
 
+    /// Takes the channel back from the runtime, with its timeouts, messages and transfers.
+    pub fn into_std(self) -> crate::Channel {
+        self.shared.into_inner()
+    }
+
     /// See [`Channel::connect`](crate::Channel::connect).
     pub async fn connect(address: impl ToSocketAddrs, config: &Config) -> Result<Self> {
         config.require_wakeups()?;
@@ -71,6 +78,12 @@ impl Channel {
     /// Sends one message. If this is cancelled, none of it has been queued.
     pub async fn send(&self, message: &[u8]) -> Result<()> {
         self.wait(Call::Send, self.shared.line_for(message.len()), |it| it.send(message)).await
+    }
+
+    /// The same for a message that is made of several parts.
+    pub async fn send_vectored(&self, parts: &[IoSlice<'_>]) -> Result<()> {
+        self.wait(Call::Send, self.shared.line_for(total_len(parts)), |it| it.send_vectored(parts))
+            .await
     }
 
     /// Reserves room for a message. If this is cancelled, nothing is reserved.
@@ -117,7 +130,7 @@ impl Channel {
     }
 
     #[inline]
-    async fn wait<'a, T>(
+    pub(super) async fn wait<'a, T>(
         &'a self,
         call: Call,
         line: Line,
@@ -152,6 +165,8 @@ impl Channel {
         };
         let result =
             ready!(self.shared.waiters.poll(place, &locked, attempt, readable, context.waker()));
+        // The slices of dropped futures go home as soon as any call finds them done.
+        locked.reap();
         drop(locked);
         self.shared.waiters.leave(place);
         budget.made_progress();

@@ -17,7 +17,7 @@
 //!
 //! Every future of an open channel, and [`Listener::accept`], takes effect only in the poll that
 //! completes it, or else can be repeated. Dropping one, as `select!` and `timeout` do, loses and
-//! repeats nothing. Dropping [`Channel::connect`] gives the attempt up.
+//! repeats nothing; [`Channel::transfer`] says where its memory goes. Dropping [`Channel::connect`] gives the attempt up.
 //!
 //! Tasks that wait to send, or to receive, are served in the order in which they came. As with
 //! tokio's own channels, a future that has begun to wait holds up those behind it until it is
@@ -29,6 +29,7 @@
 mod channel;
 mod listener;
 mod stream;
+mod transfer;
 
 use std::os::fd::AsRawFd;
 use std::sync::Arc;

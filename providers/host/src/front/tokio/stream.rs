@@ -1,6 +1,6 @@
 //! An asynchronous channel as a stream of bytes.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -9,7 +9,7 @@ use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
 use super::Channel;
 use crate::connection::Call;
 use crate::front::shared::{Line, Place};
-use crate::front::stream::{Rest, first_chunk};
+use crate::front::stream::{Rest, first_chunk, first_parts};
 use crate::{ErrorKind, Result};
 
 /// An asynchronous [`Stream`](crate::Stream), for any protocol that runs over tokio's I/O traits.
@@ -107,6 +107,24 @@ impl AsyncWrite for Stream {
             ready!(channel.poll(context, Call::Send, writing, |it| it.send(chunk)))?;
         }
         Poll::Ready(Ok(chunk.len()))
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let (parts, len) = match first_parts(parts, self.channel.max_message()) {
+            Ok(whole) => whole,
+            Err(long) => return self.poll_write(context, long),
+        };
+        let Self { channel, writing, .. } = self.get_mut();
+        ready!(channel.poll(context, Call::Send, writing, |it| it.send_vectored(parts)))?;
+        Poll::Ready(Ok(len))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
     }
 
     fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {

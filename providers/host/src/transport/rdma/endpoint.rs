@@ -13,11 +13,13 @@ use immring_verbs::{
 };
 use rustix::io::Errno;
 
-use super::diagnosis::Evidence;
 use super::provider::Factory;
 use super::{RdmaDomain, is_iwarp};
+use crate::transport::diagnosis::Evidence;
 use crate::transport::queues::{Cq, Qp};
-use crate::transport::{AnyCq, AnyQp, DeviceInfo, Endpoint, Settings, Watcher, waker};
+use crate::transport::{
+    AnyCq, AnyQp, DeviceInfo, Endpoint, Settings, Watcher, foreign_domain, waker,
+};
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -80,10 +82,13 @@ unsafe impl Endpoint for RdmaEndpoint {
         if iwarp && self.settings.notify == Notify::Imm {
             return Err(SetupError::NoImmediates.into());
         }
-        let (protection, factory) =
-            (ProtectionDomain::new(&context)?, self.settings.provider.factory(device));
-        self.device = Some((protection.clone(), factory));
-        let domain = Arc::new(RdmaDomain { regions: Default::default(), protection });
+        let domain = self.settings.domain()?.map_or_else(|| RdmaDomain::new(&context), Ok)?;
+        // A device that was removed and has come back is another.
+        if !Arc::ptr_eq(domain.protection.context(), &context) {
+            return Err(foreign_domain());
+        }
+        let factory = self.settings.provider.factory(device);
+        self.device = Some((domain.protection.clone(), factory));
         Ok(Some(DeviceInfo {
             name: device.name.clone(),
             device: Some(context.clone()),

@@ -1,24 +1,22 @@
 //! RDMA devices, through rdma-core.
 
-mod diagnosis;
+mod domain;
 mod endpoint;
 mod handover;
 mod provider;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::ptr::NonNull;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use immring_core::provider::Access;
 use immring_core::{Notify, SetupError};
-use immring_verbs::{Connection, Context, ProtectionDomain, Region, Transport};
-use rustc_hash::FxHashMap;
+use immring_verbs::{Connection, Context, Options, Transport};
 
+use self::domain::RdmaDomain;
 use self::endpoint::RdmaEndpoint;
 pub use self::provider::Provider;
-use super::{Device, Domain, Endpoint, Keys, Listener, Network, Settings};
-use crate::{Result, lock};
+use super::{Device, Domain, Endpoint, Listener, Network, Settings, foreign_domain};
+use crate::Result;
 
 pub(super) struct Rdma;
 
@@ -28,16 +26,32 @@ impl Network for Rdma {
     }
 
     fn dial(&self, peer: SocketAddr, settings: &Settings) -> Result<Box<dyn Endpoint>> {
-        Ok(RdmaEndpoint::boxed(Connection::dial(peer, &settings.rdma)?, settings))
+        Ok(RdmaEndpoint::boxed(Connection::dial(peer, &options(settings)?)?, settings))
     }
 
     fn listen(&self, address: SocketAddr, settings: &Settings) -> Result<Box<dyn Listener>> {
-        let listener = immring_verbs::Listener::bind(address, &settings.rdma)?;
+        let listener = immring_verbs::Listener::bind(address, &options(settings)?)?;
         if settings.notify == Notify::Imm && listener.device()?.is_some_and(|it| is_iwarp(&it)) {
             return Err(SetupError::NoImmediates.into());
         }
         Ok(Box::new(RdmaListener { listener, settings: settings.clone() }))
     }
+
+    fn create_domain(&self, local: IpAddr, settings: &Settings) -> Result<Arc<dyn Domain>> {
+        Ok(RdmaDomain::new(&settings.rdma.device_for(local)?)?)
+    }
+}
+
+/// A shared domain settles the device.
+fn options(settings: &Settings) -> Result<Options> {
+    let mut options = settings.rdma.clone();
+    if let Some(domain) = settings.domain::<RdmaDomain>()? {
+        let name = &domain.protection.context().device().name;
+        if options.device.replace(name.clone()).is_some_and(|named| named != *name) {
+            return Err(foreign_domain());
+        }
+    }
+    Ok(options)
 }
 
 fn is_iwarp(context: &Context) -> bool {
@@ -77,33 +91,5 @@ impl Device for Context {
 
     fn take_events(&self) -> Result<()> {
         Ok(self.dispatch_events()?)
-    }
-}
-
-#[derive(Debug)]
-struct RdmaDomain {
-    /// By local key.
-    regions: Mutex<FxHashMap<u32, Region>>,
-    protection: Arc<ProtectionDomain>,
-}
-
-// SAFETY: the device enforces the access, and the kernel ends it on deregistration.
-unsafe impl Domain for RdmaDomain {
-    unsafe fn register(&self, memory: NonNull<[u8]>, access: Access) -> Result<Keys> {
-        // SAFETY: passed on to the caller.
-        let region = unsafe { Region::register_raw(&self.protection, memory, access) }?;
-        let remote = region.remote();
-        let keys = Keys { addr: remote.addr, local: region.local_key(), remote: remote.key };
-        lock(&self.regions).insert(keys.local, region);
-        Ok(keys)
-    }
-
-    fn deregister(&self, keys: Keys) -> Result<()> {
-        let region = lock(&self.regions).remove(&keys.local);
-        Ok(region.map_or(Ok(()), Region::deregister)?)
-    }
-
-    fn has_atomics(&self) -> bool {
-        self.protection.context().device().limits.atomics
     }
 }

@@ -39,12 +39,17 @@ struct Opening {
 }
 
 impl ShmEndpoint {
-    pub(super) fn boxed(socket: Socket, role: Role, addresses: Addresses) -> Box<dyn Endpoint> {
+    pub(super) fn boxed(
+        socket: Socket,
+        role: Role,
+        addresses: Addresses,
+        domain: Option<Arc<SoftwareDomain>>,
+    ) -> Box<dyn Endpoint> {
         Box::new(Self {
             socket: socket.into(),
             role,
             addresses,
-            domain: Arc::default(),
+            domain: domain.unwrap_or_default(),
             watcher: None,
             opening: None,
             device: None,

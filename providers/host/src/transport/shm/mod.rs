@@ -11,8 +11,9 @@ mod mapping;
 mod queues;
 mod socket;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 
 use immring_core::Role;
 use rustix::process::geteuid;
@@ -20,6 +21,7 @@ use rustix::process::geteuid;
 use self::address::Claim;
 use self::endpoint::ShmEndpoint;
 use self::socket::Socket;
+use super::software::SoftwareDomain;
 use super::{Endpoint, Listener, Network, Settings};
 use crate::{Error, ErrorKind, Result};
 
@@ -33,14 +35,19 @@ impl Network for Shm {
     }
 
     fn dial(&self, peer: SocketAddr, settings: &Settings) -> Result<Box<dyn Endpoint>> {
+        let domain = settings.domain()?;
         let (socket, addresses) = address::dial(peer)?;
         admit(&socket, settings.other_users)?;
-        Ok(ShmEndpoint::boxed(socket, Role::Connector, addresses))
+        Ok(ShmEndpoint::boxed(socket, Role::Connector, addresses, domain))
     }
 
     fn listen(&self, address: SocketAddr, settings: &Settings) -> Result<Box<dyn Listener>> {
-        let claim = address::listen(address)?;
-        Ok(Box::new(ShmListener { claim, other_users: settings.other_users }))
+        let (domain, claim) = (settings.domain()?, address::listen(address)?);
+        Ok(Box::new(ShmListener { claim, other_users: settings.other_users, domain }))
+    }
+
+    fn create_domain(&self, _: IpAddr, _: &Settings) -> Result<Arc<dyn super::Domain>> {
+        Ok(super::software_domain())
     }
 }
 
@@ -48,6 +55,7 @@ impl Network for Shm {
 struct ShmListener {
     claim: Claim,
     other_users: bool,
+    domain: Option<Arc<SoftwareDomain>>,
 }
 
 impl Listener for ShmListener {
@@ -61,7 +69,7 @@ impl Listener for ShmListener {
         let addresses = admit(&socket, self.other_users)
             .and_then(|()| self.claim.addresses_of(&socket))
             .map_err(|error| error.fatal().during("accept a peer"))?;
-        Ok(Some(ShmEndpoint::boxed(socket, Role::Acceptor, addresses)))
+        Ok(Some(ShmEndpoint::boxed(socket, Role::Acceptor, addresses, self.domain.clone())))
     }
 }
 

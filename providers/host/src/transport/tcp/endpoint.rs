@@ -37,6 +37,7 @@ impl TcpEndpoint {
         peer: SocketAddr,
         role: Role,
         peer_timeout: Option<Duration>,
+        domain: Option<Arc<SoftwareDomain>>,
     ) -> io::Result<Box<dyn Endpoint>> {
         socket.set_nonblocking(true)?;
         socket.set_tcp_nodelay(true)?;
@@ -45,7 +46,7 @@ impl TcpEndpoint {
             socket: socket.into(),
             peer,
             role,
-            domain: Arc::default(),
+            domain: domain.unwrap_or_default(),
             watcher: None,
             nic: None,
             liveness,

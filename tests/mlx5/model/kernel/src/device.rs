@@ -27,6 +27,8 @@ pub(crate) struct Device {
     pub(crate) outside: Outside,
     pub(crate) contexts: HashMap<RawFd, Context>,
     pub(crate) objects: BTreeMap<u32, Object>,
+    /// The start and the length of the mapping behind each key of a dma-buf.
+    pub(crate) dma_bufs: HashMap<u32, (usize, usize)>,
     next_handle: u32,
     pub(crate) commands: u64,
     pub(crate) has_thread: bool,
@@ -147,6 +149,7 @@ impl Device {
             settings,
             contexts: HashMap::new(),
             objects: BTreeMap::new(),
+            dma_bufs: HashMap::new(),
             next_handle: 0,
             commands: 0,
             has_thread: false,
@@ -305,6 +308,12 @@ impl Device {
             Kind::Region => self.nic.deregister(object.number),
             Kind::Address | Kind::Pd | Kind::Uar => None,
         };
+        if object.kind == Kind::Region
+            && let Some((start, len)) = self.dma_bufs.remove(&object.number)
+        {
+            // SAFETY: it was mapped for this key, which the NIC no longer has.
+            unsafe { libc::munmap(start as *mut _, len) };
+        }
         let Some(subscriber) = self.outside.subscribers.remove(&(object.kind, object.number))
         else {
             return [0; 2];

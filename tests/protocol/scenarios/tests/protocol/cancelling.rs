@@ -74,19 +74,27 @@ fn any_that_waits_can_be_cancelled_and_is_reported_in_its_turn() {
 }
 
 #[test]
-fn one_that_has_begun_or_has_a_note_goes_ahead() {
-    let words = Words::new(Config::imm().unruly(1), 3);
-    let link = &words.rig.a;
-    assert!(link.would_begin());
-    words.start(0, None).unwrap();
-    assert!(!link.would_begin());
-    words.start(1, Some(b"note")).unwrap();
-    words.start(2, None).unwrap();
-    assert_eq!([0, 1, 2, 2, 3].map(|nth| link.cancel(nth)), [false, false, true, false, false]);
-    let outcomes = [(); 4].map(|()| words.finish());
-    assert_eq!(outcomes, [Some(Ok(())), Some(Ok(())), Some(Err(Error::Cancelled)), None]);
-    assert_eq!(words.rig.recv(B).unwrap(), b"note");
-    assert!(link.would_begin() && !Error::Cancelled.is_fatal());
+fn one_that_has_begun_goes_ahead_and_a_cancelled_note_is_not_sent() {
+    for config in Config::each() {
+        let words = Words::new(config, 3);
+        let link = &words.rig.a;
+        // The notes pass the end of the ring at many places.
+        for round in 0..200 {
+            let notes = [1, 2].map(|nth| vec![nth; (round * 7 + 13 * nth as usize) % 60]);
+            assert!(link.would_begin());
+            words.start(0, None).unwrap();
+            assert!(!link.would_begin());
+            words.start(1, Some(&notes[0])).unwrap();
+            words.start(2, Some(&notes[1])).unwrap();
+            assert_eq!([0, 1, 1, 3].map(|nth| link.cancel(nth)), [false, true, false, false]);
+            let outcomes = [(); 4].map(|()| words.finish());
+            assert_eq!(outcomes, [Some(Ok(())), Some(Err(Error::Cancelled)), Some(Ok(())), None]);
+            assert_eq!(words.rig.recv(B).unwrap(), notes[1]);
+            words.rig.settle();
+        }
+        assert_eq!(link.stats().messages_sent, 200);
+    }
+    assert!(!Error::Cancelled.is_fatal());
 }
 
 #[test]
