@@ -40,6 +40,12 @@ impl Outlet {
         self.used != self.posted
     }
 
+    /// Has the next notice's line on its way while the payload is being copied.
+    #[inline(always)]
+    pub(crate) fn claim_notice(&self) {
+        claim(core::ptr::from_ref(self.peer.notice(self.used)).cast());
+    }
+
     /// Where `len` bytes at `to` are, if they are in the window.
     #[inline(always)]
     pub(crate) fn locate(&self, to: Remote, len: u32) -> Option<*mut u8> {
@@ -51,6 +57,8 @@ impl Outlet {
     /// `to` is what [`locate`](Self::locate) gave for `from.len` bytes.
     #[inline(always)]
     pub(crate) unsafe fn write(keys: &impl Keys, from: Local, to: *mut u8) -> Result<(), Status> {
+        claim(to);
+        claim(to.wrapping_add(from.len as usize).wrapping_sub(1));
         // A peer that polls its memory takes one WRITE as proof of those before it.
         fence(Release);
         // SAFETY: passed on to the caller.
@@ -74,6 +82,8 @@ impl Outlet {
         behind: Option<u32>,
     ) -> Result<(), Status> {
         let buffer = self.peer.buffer(self.used);
+        claim(buffer);
+        self.claim_notice();
         // SAFETY: a short SEND fits the buffer.
         unsafe { keys::fetch(keys, (from, Access::empty()), buffer, from.len) }?;
         self.announce(Notice::SHORT_SEND, from.len, behind);
@@ -92,4 +102,23 @@ impl Outlet {
         notice.tag.store(Notice::tag(self.used, kind), Release);
         self.used = self.used.wrapping_add(1);
     }
+}
+
+/// Starts to take a cache line from the peer, for writing. Stores alone would take a message's
+/// lines one after another, and each takes about as long as all the rest of a send.
+#[inline(always)]
+fn claim(line: *const u8) {
+    #[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)))]
+    // SAFETY: a prefetch changes nothing that a program can see, and never faults.
+    unsafe {
+        core::arch::asm!(
+            cfg_select! {
+                target_arch = "x86_64" => "prefetchw [{}]",
+                _ => "prfm pstl1keep, [{}]",
+            },
+            in(reg) line,
+            options(nostack, readonly, preserves_flags),
+        );
+    }
+    let _ = line;
 }

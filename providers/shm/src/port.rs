@@ -155,6 +155,9 @@ impl<L: Lock, R: AsMut<[Receive]>> Port<L, R> {
         if has_ended || (imm.is_some() && !outlet.has_receive()) {
             return None;
         }
+        if imm.is_some() {
+            outlet.claim_notice();
+        }
         // SAFETY: the place was just located.
         unsafe { Outlet::write(&self.keys, from, to) }.ok()?;
         if let Some(imm) = imm {
