@@ -6,10 +6,11 @@ use immring_core::provider::{
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use crate::rig::{AREA, End, PRIVATE, WINDOW};
+use crate::rig::{AREA, End, Memory, PRIVATE, WINDOW};
 
 const SEEDS: u64 = if cfg!(miri) { 3 } else { 2000 };
 const SECRET: [u8; 64] = [0xa5; 64];
+const STEPS: usize = 8;
 
 /// An end that keeps the posting rules, and holds its completions to them.
 struct Worker {
@@ -126,5 +127,67 @@ fn a_segment_full_of_noise_is_named() {
         };
         let failure = run(seed, scribble);
         assert!(matches!(failure, Some(Status::BadResponse | Status::Flushed)), "{failure:?}");
+    }
+}
+
+/// One request of each kind, whose receives and answers land between guards. Before each poll,
+/// `tamper` is given the step and the segment of the end that is about to look.
+fn guarded_exchange(mut tamper: impl FnMut(usize, &Memory)) -> Vec<Status> {
+    const LANDINGS: [(u64, u32); 4] = [(0, 100), (512, 300), (1024, 100), (1536, 8)];
+    let mut ends = End::pair();
+    let guarded = ends.each_mut().map(|end| end.parts.allocate(AREA, Access::LOCAL_WRITE));
+    guarded.iter().for_each(|(memory, _)| memory.put(0, &[SECRET[0]; AREA]));
+    let [short, long, read, word] =
+        LANDINGS.map(|(addr, len)| Local { addr, len, key: guarded[0].1.key });
+    let from = |len| Source::Registered(Local { addr: 0, len, key: PRIVATE });
+    let (remote, [a, b]) = (Remote { addr: 64, key: PRIVATE }, &mut ends);
+    // SAFETY: there is room for each, and the ends keep their memory.
+    unsafe {
+        [short, long].into_iter().for_each(|into| b.port.post_recv(into));
+        a.port.write(from(10), remote, None, Flags::empty());
+        a.port.send(from(50), Flags::empty());
+        a.port.read(remote, read, Flags::empty());
+        a.port.atomic(Atomic::FetchAdd(1), remote, word, Flags::empty());
+        a.port.send(from(300), Flags::SIGNALLED);
+    }
+    a.port.ring().unwrap();
+    let mut events = Vec::new();
+    for step in 0..STEPS {
+        let end = &mut ends[(step + 1) % 2];
+        tamper(step, &end.parts.memory[0]);
+        events.extend(end.events());
+    }
+    for (memory, _) in &guarded {
+        LANDINGS
+            .iter()
+            .for_each(|&(at, len)| memory.put(at as usize, &vec![SECRET[0]; len as usize]));
+        assert!(memory.get(0, AREA) == [SECRET[0]; AREA], "a guard was overwritten");
+    }
+    let failure = |event| if let Event::Failed(status) = event { Some(status) } else { None };
+    events.into_iter().filter_map(failure).collect()
+}
+
+#[test]
+#[cfg_attr(miri, ignore = "it takes hours there")]
+fn every_word_in_use_is_checked() {
+    let word = |segment: &Memory, at| u32::from_ne_bytes(segment.get(at, 4).try_into().unwrap());
+    let mut in_use = Vec::new();
+    let note = |step, segment: &Memory| {
+        let words = (0..segment.len()).step_by(4).filter(|&at| word(segment, at) != 0);
+        in_use.extend(words.map(|at| (step, at, word(segment, at))));
+    };
+    assert_eq!(guarded_exchange(note), []);
+    let mut failures = Vec::new();
+    for (when, at, old) in in_use {
+        for new in [0, old - 1, old + 1, old + 28, old + 64, 257, 301, 1 << 20, !0] {
+            failures.extend(guarded_exchange(|step, segment| {
+                if step == when {
+                    segment.put(at, &new.to_ne_bytes());
+                }
+            }));
+        }
+    }
+    for status in [Status::BadResponse, Status::LocalAccess, Status::LocalLength] {
+        assert!(failures.contains(&status), "never {status:?}");
     }
 }
