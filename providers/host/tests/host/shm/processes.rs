@@ -97,7 +97,8 @@ fn a_killed_peer_is_noticed_after_all_that_it_sent() {
     let address = String::from_utf8(next(&channel)).unwrap();
     (0..50).for_each(|n| assert_eq!(next(&channel), nth(n)));
     assert_eq!(kind(promptly(|| channel.recv())), ErrorKind::Disconnected);
-    Listener::bind(address, &config).unwrap();
+    // The child may still be letting go of it.
+    eventually(|| Listener::bind(&address, &config).ok());
 }
 
 #[test]
