@@ -116,7 +116,7 @@ fn the_note_arrives_only_after_the_last_page_however_writes_are_reordered() {
 }
 
 #[test]
-fn four_thousand_scattered_pages_of_32_kib_each_way() {
+fn four_thousand_scattered_pages_carry_128_mebibytes_each_way() {
     for config in [Config::imm(), Config::new(Transport::Iwarp, Mode::Send)] {
         let rig =
             reordering(config.depths(8, 127), 1).connect().with_transfers(Transfers::default());

@@ -54,7 +54,7 @@ fn the_window_bounds_pages_too() {
 }
 
 #[test]
-fn with_the_window_raised_64_mib_and_their_note_need_no_further_call() {
+fn with_the_window_raised_64_mebibytes_and_their_note_need_no_further_call() {
     let iwarp = Config::new(Transport::Iwarp, Mode::Send);
     let trailer = Config::new(Transport::Roce, Mode::Trailer);
     for (config, window) in [(Config::imm(), 64 << 20), (iwarp, 64 << 20), (trailer, u64::MAX)] {
