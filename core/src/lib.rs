@@ -28,6 +28,7 @@
 //! ```
 
 #![no_std]
+#![cfg_attr(miri, feature(core_intrinsics), allow(internal_features))]
 #![warn(clippy::missing_errors_doc)]
 
 mod error;

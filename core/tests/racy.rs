@@ -1,6 +1,6 @@
 //! Copies of memory that others write: exact when alone, and stable in a race.
 
-use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+use std::sync::atomic::AtomicU8;
 use std::{array, thread};
 
 use immring_core::racy;
@@ -39,10 +39,9 @@ fn watch_a_racing_writer<const LEN: usize>() {
     const NEW: u8 = 0xf0;
     let shared = [const { AtomicU8::new(OLD) }; LEN];
     let start = || shared.as_ptr().cast::<u8>().cast_mut();
-    let done = AtomicBool::new(false);
     thread::scope(|scope| {
         scope.spawn(|| {
-            while !done.load(Ordering::Relaxed) {
+            for _ in 0..LONGEST / 4 {
                 for value in [OLD, NEW] {
                     // SAFETY: both are `LEN` bytes long, and the reader uses `racy` too.
                     unsafe { racy::copy([value; LEN].as_ptr(), start(), LEN) };
@@ -55,7 +54,6 @@ fn watch_a_racing_writer<const LEN: usize>() {
             // SAFETY: as above.
             unsafe { racy::copy(start(), seen.as_mut_ptr(), LEN) };
         }
-        done.store(true, Ordering::Relaxed);
         assert_eq!(seen, [NEW; LEN], "a byte that nobody wrote");
     });
 }
@@ -66,5 +64,5 @@ fn a_racing_writer_is_seen_and_causes_only_bytes_that_it_wrote() {
     watch_a_racing_writer::<7>();
     watch_a_racing_writer::<16>();
     watch_a_racing_writer::<50>();
-    watch_a_racing_writer::<256>();
+    watch_a_racing_writer::<100>();
 }

@@ -12,8 +12,6 @@
 #[cfg_attr(not(any(miri, sanitized)), path = "opaque.rs")]
 mod access;
 
-use core::sync::atomic::{AtomicU8, Ordering};
-
 /// Copies `len` bytes. Either side may be written by others meanwhile.
 ///
 /// # Safety
@@ -54,8 +52,19 @@ pub(crate) unsafe fn copy_out(from: *const u8, to: *mut u8, len: usize) {
 /// As for the source of [`copy`].
 #[inline(always)]
 pub(crate) unsafe fn load_u8(at: *const u8) -> u8 {
-    // SAFETY: passed on to the caller.
-    unsafe { AtomicU8::from_ptr(at.cast_mut()) }.load(Ordering::Relaxed)
+    // Miri refuses a reference to an atomic in memory that the caller may only read.
+    #[cfg(miri)]
+    {
+        use core::intrinsics::{AtomicOrdering, atomic_load};
+        // SAFETY: passed on to the caller.
+        unsafe { atomic_load::<u8, { AtomicOrdering::Relaxed }>(at) }
+    }
+    #[cfg(not(miri))]
+    {
+        use core::sync::atomic::{AtomicU8, Ordering};
+        // SAFETY: passed on to the caller.
+        unsafe { AtomicU8::from_ptr(at.cast_mut()) }.load(Ordering::Relaxed)
+    }
 }
 
 /// # Safety
