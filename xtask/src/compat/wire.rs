@@ -1,9 +1,9 @@
 //! Today's `immring pipe` against the release's: in each role and mode, both ways at once.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use immring_guest::{Device, Guest, RXE, SIW, tool};
@@ -29,6 +29,14 @@ const EXCHANGES: &[(Device, &str, u64)] = &[
     (SIW, "--notify=auto", LONG),
     (SIW, "--notify=send", SHORT),
     (SIW, "--notify=poll", LONG),
+];
+
+/// The tcp transport against the release on siw, and how long both are idle first: three peer
+/// timeouts, and time to connect.
+const TCP_EXCHANGES: &[(&str, Duration)] = &[
+    ("--notify=auto", Duration::ZERO),
+    ("--notify=poll", Duration::ZERO),
+    ("--peer-timeout=1", Duration::from_secs(5)),
 ];
 
 pub(super) struct Commands([PathBuf; 2]);
@@ -58,22 +66,40 @@ impl Commands {
 /// Runs where the devices are.
 pub(super) fn exchange(today: &Path, released: &Path) -> Result<()> {
     for &(device, flag, len) in EXCHANGES {
-        for (who, commands) in
-            [("today's", [today, released]), ("the release's", [released, today])]
-        {
-            let what = format!("{} {flag}, {who} listening", device.name);
-            let commands = commands.map(|immring| {
-                let mut command = Command::new("timeout");
-                command.args(["--foreground", &SECONDS.to_string()]).arg(immring);
-                command.args(["pipe", "--device", device.name, RING, flag]);
-                command
-            });
-            let source = Source::new(None)?.cut_to(len);
-            pipe::connect(commands, pipe::address_of(device.name)?)
-                .and_then(|ends| pipe::check(ends, &source))
-                .context(what.clone())?;
-            println!("{what}: {len} bytes each way, byte-exact");
-        }
+        let on_device = format!("--device={}", device.name);
+        let ends = [(today, &*on_device), (released, &on_device)];
+        in_both_roles(device, ends, flag, len, Duration::ZERO)?;
+    }
+    for &(flag, pause) in TCP_EXCHANGES {
+        let ends = [(today, "--transport=tcp"), (released, &format!("--device={}", SIW.name))];
+        in_both_roles(SIW, ends, flag, LONG, pause)?;
+    }
+    Ok(())
+}
+
+/// `ends` are today's command and the release's, each with the flag that says what carries it.
+/// They get no input until `pause` has passed.
+fn in_both_roles(
+    device: Device,
+    [today, released]: [(&Path, &str); 2],
+    flag: &str,
+    len: u64,
+    pause: Duration,
+) -> Result<()> {
+    for (who, ends) in [("today's", [today, released]), ("the release's", [released, today])] {
+        let what = format!("{} {flag} against {}, {who} listening", today.1, device.name);
+        let commands = ends.map(|(immring, carrier)| {
+            let mut command = Command::new("timeout");
+            command.args(["--foreground", &SECONDS.to_string()]).arg(immring);
+            command.args(["pipe", carrier, RING, flag]);
+            command
+        });
+        let source = Source::new(None)?.cut_to(len);
+        pipe::connect(commands, pipe::address_of(device.name)?)
+            .inspect(|_| thread::sleep(pause))
+            .and_then(|ends| pipe::check(ends, &source))
+            .context(what.clone())?;
+        println!("{what}: {len} bytes each way, byte-exact");
     }
     Ok(())
 }
