@@ -35,7 +35,7 @@ struct Shared {
     domain: Arc<SoftwareDomain>,
     /// The completion queue's. It watches the socket, so a sleeper does its own reading.
     watcher: Arc<dyn Watcher>,
-    /// Whether the application has read the socket. One that only writes leaves the peer unserved.
+    /// Whether the application has polled. One that only sends leaves the peer unserved.
     attended: AtomicBool,
 }
 
@@ -88,15 +88,14 @@ impl Nic {
 }
 
 impl Shared {
-    /// Also returns whether `call` read the socket, and what is to be waited for.
-    fn work<R>(&self, call: impl FnOnce(&mut Connection, Io<'_>) -> R) -> (R, bool, Await) {
+    /// Also returns what is to be waited for.
+    fn work<R>(&self, call: impl FnOnce(&mut Connection, Io<'_>) -> R) -> (R, Await) {
         let state = &mut *lock(&self.state);
-        let mut stream =
-            SocketStream { socket: &self.socket, kept: &mut state.stream, was_read: false };
+        let mut stream = SocketStream { socket: &self.socket, kept: &mut state.stream };
         let mut scratch = MaybeUninit::<[u8; SCRATCH]>::uninit();
         let result =
             call(&mut state.connection, Io::new(&mut stream, &*self.domain.read(), &mut scratch));
-        (result, stream.was_read, self.announce(state))
+        (result, self.announce(state))
     }
 
     /// Wakes whoever waits for what has happened, and says what is to be waited for now.
@@ -138,10 +137,7 @@ unsafe impl Device for Nic {
     }
 
     fn with_io<R>(&self, call: impl FnOnce(&mut Connection, Io<'_>) -> R) -> R {
-        let (result, was_read, next) = self.shared.work(call);
-        if was_read {
-            self.shared.attended.store(true, Relaxed);
-        }
+        let (result, next) = self.shared.work(call);
         if next == Await::InputOrRoom {
             self.cover.get().inspect(|cover| cover.alert());
         }
@@ -166,7 +162,7 @@ impl Duty for Shared {
     }
 
     fn serve(&self) -> Await {
-        self.work(Connection::serve).2
+        self.work(Connection::serve).1
     }
 }
 
@@ -181,7 +177,10 @@ pub(super) enum TcpCompletions {
 unsafe impl CompletionQueue for TcpCompletions {
     fn poll(&mut self) -> Option<Completion> {
         match self {
-            Self::Joined(queue, nic) if nic.is_started() => queue.poll(),
+            Self::Joined(queue, nic) if nic.is_started() => {
+                nic.shared.attended.store(true, Relaxed);
+                queue.poll()
+            }
             _ => None,
         }
     }

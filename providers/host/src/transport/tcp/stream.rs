@@ -30,7 +30,6 @@ pub(super) struct Kept {
 pub(super) struct SocketStream<'a> {
     pub(super) socket: &'a Socket,
     pub(super) kept: &'a mut Kept,
-    pub(super) was_read: bool,
 }
 
 impl SocketStream<'_> {
@@ -58,7 +57,6 @@ fn message(spans: &[Span]) -> libc::msghdr {
 // SAFETY: the kernel copies within the spans, before the call returns.
 unsafe impl Stream for SocketStream<'_> {
     unsafe fn read(&mut self, into: &[Span]) -> Result<usize, Closed> {
-        self.was_read = true;
         let fd = self.socket.as_raw_fd();
         // SAFETY: the spans can be written. The kernel only reads the list of them.
         let result = unsafe {

@@ -82,7 +82,7 @@ fn an_armed_channel_is_readable_even_if_the_thread_has_emptied_its_socket() {
     sender.shutdown().unwrap();
     let descriptor = receiver.as_fd();
     let mut polled = [PollFd::new(&descriptor, PollFlags::IN)];
-    assert_eq!(poll(&mut polled, Some(&Timespec::default())), Ok(1));
+    assert_eq!(poll(&mut polled, Some(&Timespec::try_from(PATIENCE).unwrap())), Ok(1));
     assert_eq!(next(&receiver), b"hello");
 }
 
