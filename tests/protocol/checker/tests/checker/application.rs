@@ -96,6 +96,9 @@ pub(crate) struct Application {
     pub(crate) transfers_done: u32,
     /// One bit for each of them that was cancelled, from the oldest.
     pub(crate) cancelled: u32,
+    /// Likewise for those that it may cancel. Withdrawing a note would move the records behind
+    /// it, whose payloads name their place.
+    pub(crate) cancellable: u32,
     /// The next fragment of the peer's transfer, and the notes that may now arrive.
     pub(crate) next_fragment: u32,
     pub(crate) notes_due: u32,
@@ -141,7 +144,9 @@ impl Application {
         }
         calls.extend((0..self.held.len()).map(Call::Release));
         calls.extend((self.transfers > 0).then_some(Call::Finish));
-        calls.extend((0..self.transfers).filter(|_| role.cancels).map(Call::Cancel));
+        calls.extend(
+            (0..self.transfers).filter(|nth| self.cancellable >> nth & 1 == 1).map(Call::Cancel),
+        );
         calls.extend(config.closes.then_some(if self.shut_down {
             Call::Close
         } else {

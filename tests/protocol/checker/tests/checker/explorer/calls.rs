@@ -142,6 +142,7 @@ impl Caller<'_, '_> {
                 }
                 application.transfers -= 1;
                 application.cancelled >>= 1;
+                application.cancellable >>= 1;
             }
             (Call::Cancel(nth), _) => {
                 application.cancelled |= u32::from(link.cancel(nth as usize)) << nth;
@@ -242,6 +243,8 @@ impl Caller<'_, '_> {
                 self.link.try_start(&transfer, note.as_deref())
             }
         }?;
+        let cancellable = self.port.role.cancels && !noted;
+        self.application.cancellable |= u32::from(cancellable) << self.application.transfers;
         self.application.transfers += 1;
         self.commit(if noted { NOTE } else { 0 });
         self.spend_budget();
