@@ -24,6 +24,8 @@ pub(crate) struct Handshake {
     candidates: VecDeque<Candidate>,
     /// When an unanswered dial lets the next have its turn.
     gives_way: Option<(Candidate, Deadline)>,
+    /// A dial that failed at once. It is reported by the first poll, as a slower failure would be.
+    rebuff: Option<Error>,
     pub(crate) reactor: Arc<Reactor>,
     pub(crate) config: Config,
     peer: Option<SocketAddr>,
@@ -43,7 +45,14 @@ impl Handshake {
             let candidates = config.chosen_transport()?.candidates();
             let mut handshake = Self::idle(Role::Connector, Some(address), config, hub)?;
             handshake.candidates = candidates;
-            handshake.dial_next().map(|()| handshake)
+            if let Err(error) = handshake.dial_next() {
+                if !matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::Unreachable) {
+                    return Err(error);
+                }
+                handshake.rebuff = Some(error);
+                handshake.subscription.as_ref().inspect(|subscription| subscription.wake());
+            }
+            Ok(handshake)
         };
         start().map_err(|error: Error| error.fatal().during(format!("connect to {address}")))
     }
@@ -75,6 +84,7 @@ impl Handshake {
             subscription: Some(subscription),
             candidates: VecDeque::new(),
             gives_way: None,
+            rebuff: None,
             config: config.clone(),
             peer,
             role,
@@ -115,6 +125,9 @@ impl Handshake {
     /// Yields the connection, or [`ErrorKind::WouldBlock`] until the reactor has an event for it.
     pub(crate) fn poll(&mut self, pool: Option<&mut Pool>) -> Result<Connection> {
         self.generation.check()?;
+        if let Some(error) = self.rebuff.take() {
+            return Err(self.failed(error));
+        }
         let (mut progress, subscription) =
             self.progress.take().zip(self.subscription.as_ref()).ok_or_else(over)?;
         let timeout = self.config.connect_timeout;

@@ -29,10 +29,10 @@ fn assert_reaches(listener: &Listener, address: SocketAddr, config: &Config) -> 
     [server.local_addr().unwrap(), server.peer_addr().unwrap()]
 }
 
-/// It is the start that fails, so no time is lost.
+/// It is the first poll that fails, so no time is lost.
 #[track_caller]
 fn refusal(address: SocketAddr) -> ErrorKind {
-    kind(Connecting::start(address, &config()))
+    kind(Connecting::start(address, &config()).unwrap().try_finish())
 }
 
 #[track_caller]
@@ -140,7 +140,8 @@ mod in_guest {
                     .unwrap();
             }
             for address in own.map(|ip| at(ip, 7471)) {
-                eventually(|| Connecting::start(address, &config()).ok().map(drop));
+                let dial = || Connecting::start(address, &config()).unwrap().try_finish();
+                eventually(|| dial().unwrap_err().would_block().then_some(()));
                 assert!(listener.accept_timeout(PATIENCE).is_err(), "that dialler has left");
                 assert_eq!(assert_reaches(&listener, address, &config())[0], address);
             }
