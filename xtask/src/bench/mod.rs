@@ -5,6 +5,7 @@ mod conda;
 mod cpu;
 mod memory;
 mod model;
+mod native;
 mod report;
 mod shapes;
 mod soft;
@@ -40,7 +41,7 @@ pub(crate) struct Args {
     only: Vec<Part>,
     #[command(flatten)]
     selection: cpu::Selection,
-    /// How many times the guest repeats each measurement
+    /// How many times each timed contest is repeated
     #[arg(long, value_name = "N", default_value_t = 7, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
 }
@@ -57,18 +58,29 @@ enum Part {
     Rxe,
     /// The same on siw
     Siw,
+    /// Rates and latency on a loopback socket, beside UCX and a bare socket
+    Tcp,
+    /// The same in shared memory, beside UCX
+    Shm,
     /// Each default beside its alternatives (only on request)
     Defaults,
     /// Each peer's settings beside their alternatives (only on request)
     Peers,
 }
 
-const USUAL: [Part; 5] = [Part::Mlx5, Part::Growth, Part::Memory, Part::Rxe, Part::Siw];
+impl Part {
+    fn needs_guest(self) -> bool {
+        !matches!(self, Self::Mlx5 | Self::Growth | Self::Tcp | Self::Shm)
+    }
+}
+
+const USUAL: [Part; 7] =
+    [Part::Mlx5, Part::Growth, Part::Tcp, Part::Shm, Part::Memory, Part::Rxe, Part::Siw];
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let start = Instant::now();
     let parts = if args.only.is_empty() { &USUAL[..] } else { &args.only };
-    let driver = build("immring-bench", "immring-bench")?;
+    let driver = || build("immring-bench", "immring-bench");
     let (mut tables, mut sizes) = (Vec::new(), Vec::new());
     let mut show = |table: Table| {
         println!("{table}");
@@ -76,7 +88,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     };
 
     if parts.iter().any(|part| matches!(part, Part::Mlx5 | Part::Growth)) {
-        let model = Model::prepare(driver.clone(), args.setup.install())?;
+        let model = Model::prepare(driver()?, args.setup.install())?;
         if parts.contains(&Part::Mlx5) {
             sizes = cpu::costs(&model, &args.selection, &mut show)?;
         }
@@ -84,15 +96,22 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
             show(cpu::growth(&model)?);
         }
     }
-    if parts.iter().any(|part| !matches!(part, Part::Mlx5 | Part::Growth)) {
+    for (part, transport) in [(Part::Tcp, &native::TCP), (Part::Shm, &native::SHM)] {
+        if parts.contains(&part) {
+            let programs =
+                native::Programs::prepare(build("immring-cli", "immring")?, args.setup.install())?;
+            show(programs.table(transport, args.rounds.into())?);
+        }
+    }
+    if parts.iter().any(|part| part.needs_guest()) {
         packages::require(tool::PACKAGES, args.setup.install())?;
         let guest = Guest::boot(args.setup.guest())?;
         let immring = build("immring-cli", "immring")?;
         let bench = Bench::new(&guest, &immring, args.rounds.into());
         for part in parts {
             match part {
-                Part::Mlx5 | Part::Growth => {}
-                Part::Memory => show(memory::table(&guest, &driver)?),
+                Part::Mlx5 | Part::Growth | Part::Tcp | Part::Shm => {}
+                Part::Memory => show(memory::table(&guest, &driver()?)?),
                 Part::Rxe => show(soft::table(&bench, RXE)?),
                 Part::Siw => show(soft::table(&bench, SIW)?),
                 Part::Defaults => sweep::defaults(&bench)?,

@@ -80,19 +80,27 @@ impl Contest {
     }
 }
 
-/// Each line's result in each round. The lines take turns, and the order changes with the round,
-/// so that none gains from a drift in the machine's speed.
+/// Each line's result in each round.
 pub(super) fn interleave(
     bench: &Bench<'_>,
     device: Device,
     lines: &[&str],
     statistic: Statistic,
 ) -> Result<Vec<Vec<f64>>> {
-    let mut results = vec![Vec::new(); lines.len()];
-    let mut order: Vec<_> = (0..lines.len()).collect();
-    for _ in 0..bench.rounds {
+    take_turns(lines.len(), bench.rounds, |index| bench.run(device, lines[index])?.get(statistic))
+}
+
+/// The order changes with the round, so that none gains from a drift in the machine's speed.
+pub(super) fn take_turns(
+    contestants: usize,
+    rounds: usize,
+    measure: impl Fn(usize) -> Result<f64>,
+) -> Result<Vec<Vec<f64>>> {
+    let mut results = vec![Vec::new(); contestants];
+    let mut order: Vec<_> = (0..contestants).collect();
+    for _ in 0..rounds {
         for &index in &order {
-            results[index].push(bench.run(device, lines[index])?.get(statistic)?);
+            results[index].push(measure(index)?);
         }
         order.reverse();
     }

@@ -1,0 +1,202 @@
+//! Rates and latency on tcp and shm, natively, with each end spinning on a CPU of its own.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use immring_guest::packages::{self, Install};
+use immring_guest::tool::{read, run};
+use serde_json::Value;
+
+use self::Line::{Ours, Socket, Ucx};
+use super::conda;
+use super::report::Target::{self, AtLeast, AtMost};
+use super::report::{Row, Table};
+use crate::cargo;
+
+const PACKAGES: &[&str] = &["gcc", "libc6-dev", "iproute2"];
+const UCX: &str = "ucx=1.22";
+const PORT: u16 = 7471;
+const PAGES: u32 = 16;
+
+pub(super) struct Transport {
+    name: &'static str,
+    /// The same, as `UCX_TLS` names it.
+    ucx: &'static str,
+    contests: &'static [Contest],
+}
+
+struct Contest {
+    work: &'static str,
+    /// Of one message or page, in bytes.
+    size: u32,
+    unit: Unit,
+    ours: Line,
+    peers: &'static [(Line, Target)],
+}
+
+/// A program's test, and a count that takes it about a third of a second.
+#[derive(Clone, Copy)]
+enum Line {
+    Ours(&'static str, u32),
+    Ucx(&'static str, u32),
+    Socket(&'static str, u32),
+}
+
+#[derive(Clone, Copy)]
+enum Unit {
+    Latency,
+    Messages,
+    Bytes,
+}
+
+const LATENCY: (&str, u32, Unit) = ("64 B latency", 64, Unit::Latency);
+const FLUSHED: (&str, u32, Unit) = ("64 B, one flush each", 64, Unit::Messages);
+const COALESCED: (&str, u32, Unit) = ("64 B, coalesced", 64, Unit::Messages);
+const LARGE: (&str, u32, Unit) = ("64 KiB", 64 << 10, Unit::Bytes);
+const WRITTEN: (&str, u32, Unit) = ("32 KiB pages, written", 32 << 10, Unit::Bytes);
+const READ: (&str, u32, Unit) = ("32 KiB pages, read", 32 << 10, Unit::Bytes);
+
+const fn contest(
+    (work, size, unit): (&'static str, u32, Unit),
+    ours: Line,
+    peers: &'static [(Line, Target)],
+) -> Contest {
+    Contest { work, size, unit, ours, peers }
+}
+
+#[rustfmt::skip]
+pub(super) const TCP: Transport = Transport { name: "tcp", ucx: "tcp", contests: &[
+    contest(LATENCY, Ours("lat", 30_000), &[(Ucx("ucp_am_lat", 30_000), AtMost(0.9)), (Socket("lat", 30_000), AtMost(1.15))]),
+    contest(FLUSHED, Ours("bw", 60_000), &[(Ucx("ucp_am_bw", 50_000), AtLeast(1.2))]),
+    contest(COALESCED, Ours("bw --batch 512", 6_000_000), &[(Ucx("ucp_am_bw", 50_000), AtLeast(50.0))]),
+    contest(LARGE, Ours("bw", 15_000), &[(Ucx("ucp_am_bw", 5000), AtLeast(2.0)), (Socket("bw", 15_000), AtLeast(0.85))]),
+    contest(WRITTEN, Ours("write", 2000), &[(Ucx("ucp_put_bw", 25_000), AtLeast(1.1))]),
+    contest(READ, Ours("read", 2000), &[(Ucx("ucp_get", 10_000), AtLeast(2.0))]),
+] };
+
+#[rustfmt::skip]
+pub(super) const SHM: Transport = Transport { name: "shm", ucx: "sm,self", contests: &[
+    contest(LATENCY, Ours("lat", 700_000), &[(Ucx("ucp_am_lat", 700_000), AtMost(1.0))]),
+    contest(FLUSHED, Ours("bw", 3_000_000), &[(Ucx("ucp_am_bw", 3_000_000), AtLeast(1.2))]),
+    contest(COALESCED, Ours("bw --batch 512", 15_000_000), &[(Ucx("ucp_am_bw", 3_000_000), AtLeast(4.0))]),
+    contest(LARGE, Ours("bw", 50_000), &[(Ucx("ucp_am_bw", 50_000), AtLeast(0.9))]),
+    contest(WRITTEN, Ours("write", 5000), &[(Ucx("ucp_put_bw", 80_000), AtLeast(0.8))]),
+] };
+
+pub(super) struct Programs {
+    immring: PathBuf,
+    ucx_perftest: PathBuf,
+    socket: PathBuf,
+}
+
+impl Programs {
+    pub(super) fn prepare(immring: PathBuf, install: Install) -> Result<Self> {
+        packages::require(PACKAGES, install)?;
+        let ucx_perftest = conda::prefix(UCX, install)?.join("bin/ucx_perftest");
+        let (socket, source) = (immring.with_file_name("bare-socket"), "tests/bench/c/socket.c");
+        let mut cc = Command::new("cc");
+        run(cc.current_dir(cargo::root()).args(["-O2", "-Wall", source, "-o"]).arg(&socket))?;
+        Ok(Self { immring, ucx_perftest, socket })
+    }
+
+    pub(super) fn table(&self, transport: &Transport, rounds: usize) -> Result<Table> {
+        let mut rows = Vec::new();
+        for contest in transport.contests {
+            let peers = contest.peers.iter().map(|&(line, _)| line);
+            let lines: Vec<_> = [contest.ours].into_iter().chain(peers).collect();
+            let results = super::soft::take_turns(lines.len(), rounds, |index| {
+                Ok(contest.figure(self.time(transport, contest.size, lines[index])?))
+            })?;
+            rows.extend(contest.peers.iter().zip(&results[1..]).map(
+                |(&(line, target), theirs)| Row {
+                    work: contest.work.into(),
+                    peer: if let Ucx(test, _) = line {
+                        format!("UCX {test}")
+                    } else {
+                        "A bare socket".into()
+                    },
+                    unit: contest.unit.name(),
+                    target,
+                    pairs: results[0].iter().copied().zip(theirs.iter().copied()).collect(),
+                },
+            ));
+        }
+        let title = format!("{}, median of {rounds} ratios", transport.name);
+        Ok(Table { title, against: "Peer", charted: false, rows })
+    }
+
+    /// Runs both ends, and returns the mean microseconds for one message or page.
+    fn time(&self, transport: &Transport, size: u32, line: Line) -> Result<f64> {
+        let (program, [server, client]) = match line {
+            Ours(test, count) => {
+                let work = format!("--size {size} --count {count} --pages {PAGES} --json");
+                let both = format!(
+                    "perf {test} 127.0.0.1:{PORT} --transport {} --wait spin",
+                    transport.name
+                );
+                (&self.immring, [format!("{both} --listen"), format!("{both} {work}")])
+            }
+            Ucx(test, count) => {
+                let work = format!("-t {test} -s {size} -n {count} -w {} -f -v", count / 10);
+                (
+                    &self.ucx_perftest,
+                    [format!("-p {PORT} -c 0"), format!("127.0.0.1 -p {PORT} -c 1 {work}")],
+                )
+            }
+            Socket(test, count) => (
+                &self.socket,
+                ["listen", "dial"].map(|role| format!("{role} {PORT} {test} {size} {count}")),
+            ),
+        };
+        // UCX's server listens on every address, so the two get a network of their own.
+        let script = format!(
+            r#"ip link set lo up
+            taskset -c 0 "$0" {server} >/dev/null &
+            until ss -Hlntx | grep -q :{PORT}; do kill -0 $!; sleep 0.01; done
+            taskset -c 1 "$0" {client} || {{ kill $!; exit 1; }}
+            wait $!"#
+        );
+        let mut shell = Command::new("timeout");
+        shell
+            .args(["60", "unshare", "--map-root-user", "--net", "sh", "-ec", &script])
+            .arg(program);
+        let stdout = read(shell.env("UCX_NET_DEVICES", "lo").env("UCX_TLS", transport.ucx))?;
+        let time = line.microseconds(size, &stdout).filter(|time| time.is_finite() && *time > 0.0);
+        time.with_context(|| format!("{} gave no result:\n{stdout}", program.display()))
+    }
+}
+
+impl Line {
+    fn microseconds(self, size: u32, stdout: &str) -> Option<f64> {
+        let json = |path| serde_json::from_str::<Value>(stdout).ok()?.pointer(path)?.as_f64();
+        let column = |index| stdout.lines().last()?.split(',').nth(index)?.trim().parse().ok();
+        match self {
+            Ours("lat", _) => Some(json("/latency_ns/mean")? / 1e3),
+            Ours(..) => Some(f64::from(size) * 1e6 / json("/bytes_per_sec")?),
+            // The overall message rate, which has more digits than the overall latency.
+            Ucx(..) => column(7).map(|rate: f64| 1e6 / rate),
+            Socket(..) => column(0),
+        }
+    }
+}
+
+impl Contest {
+    fn figure(&self, microseconds: f64) -> f64 {
+        match self.unit {
+            Unit::Latency => microseconds,
+            Unit::Messages => 1.0 / microseconds,
+            Unit::Bytes => f64::from(self.size) / microseconds / 1e3,
+        }
+    }
+}
+
+impl Unit {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Latency => "µs",
+            Self::Messages => "M/s",
+            Self::Bytes => "GB/s",
+        }
+    }
+}
