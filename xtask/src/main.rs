@@ -22,11 +22,14 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+/// The variable that changes the library's default transport.
+const TRANSPORT: &str = "IMMRING_TRANSPORT";
+
 /// Builds, provisions and tests immring.
 #[derive(Parser)]
 #[command(name = "cargo xtask", bin_name = "cargo xtask")]
 enum Task {
-    /// Stream a file through a channel, check it and print the rate
+    /// Stream a file between two processes, check it and print their speed
     Demo(demo::Args),
     /// Set up and run every check and test
     Test(test::Args),
@@ -57,7 +60,13 @@ enum Task {
 fn main() -> ExitCode {
     process::remember_xtask();
     let done = |()| ExitCode::SUCCESS;
-    let result = match Task::parse() {
+    let task = Task::parse();
+    // These run the user's own command. For the rest, it would change what is tested or measured.
+    if !matches!(task, Task::Vm(_) | Task::Mlx5Model(_)) {
+        // SAFETY: no other thread has started.
+        unsafe { std::env::remove_var(TRANSPORT) };
+    }
+    let result = match task {
         Task::Demo(args) => demo::run(args).map(done),
         Task::Test(args) => test::run(args),
         Task::Bench(args) => bench::run(args),

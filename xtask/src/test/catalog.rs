@@ -14,7 +14,9 @@ use crate::{cargo, sanitize};
 pub(super) enum Place {
     Host,
     InGuest,
+    /// Every RDMA device, and tcp and shm.
     AnyDevice,
+    RdmaDevice,
     OnModel,
     TwoHosts,
     /// Ignored, with no module to say where it runs.
@@ -27,6 +29,7 @@ impl Place {
         let named = modules(test).find_map(|module| match module {
             "in_guest" => Some(Self::InGuest),
             "any_device" => Some(Self::AnyDevice),
+            "rdma_device" => Some(Self::RdmaDevice),
             "on_model" => Some(Self::OnModel),
             "two_hosts" => Some(Self::TwoHosts),
             _ => None,
@@ -37,6 +40,10 @@ impl Place {
             None if is_deep(test) => Self::Host,
             None => Self::Nowhere,
         }
+    }
+
+    fn hosts(self, test: Self) -> bool {
+        self == test || (self, test) == (Self::RdmaDevice, Self::AnyDevice)
     }
 }
 
@@ -59,7 +66,7 @@ pub(super) struct Program {
 
 impl Program {
     pub(super) fn tests_at(&self, place: Place) -> Vec<&str> {
-        self.tests.iter().filter(|test| test.1 == place).map(|test| test.0.as_str()).collect()
+        self.tests.iter().filter(|test| place.hosts(test.1)).map(|test| test.0.as_str()).collect()
     }
 
     fn list(artifact: cargo::Artifact, args: &Args) -> Result<Self> {
@@ -116,6 +123,7 @@ mod tests {
         for (test, ignored, place) in [
             ("rxe::in_guest::connects", true, Place::InGuest),
             ("in_guest::any_device::deep::streams", true, Place::AnyDevice),
+            ("on_verbs::rdma_device::streams", true, Place::RdmaDevice),
             ("on_model::wraps", true, Place::OnModel),
             ("two_hosts::loss", true, Place::TwoHosts),
             ("deep::explores", true, Place::Host),

@@ -24,11 +24,11 @@ pub(super) fn in_guest(session: &mut Session) -> Result<Tally> {
 }
 
 pub(super) fn rxe(session: &mut Session) -> Result<Tally> {
-    delegate(session, Place::AnyDevice, ["--device", RXE.name])
+    delegate(session, Place::RdmaDevice, ["--device", RXE.name])
 }
 
 pub(super) fn siw(session: &mut Session) -> Result<Tally> {
-    delegate(session, Place::AnyDevice, ["--device", SIW.name])
+    delegate(session, Place::RdmaDevice, ["--device", SIW.name])
 }
 
 /// It judges the product as a whole, so choosing packages leaves it out.

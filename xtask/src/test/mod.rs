@@ -46,6 +46,8 @@ const PARTS: &[Part] = &[
     Part::check("doc", TEST_PACKAGES, checks::doc),
     Part::tests("unit", "host", &[], suites::unit),
     Part::tests("doctests", "host", &[], suites::doctests),
+    Part::tests("tcp", "host, loopback", &[], |session| suites::transport(session, "tcp")),
+    Part::tests("shm", "host", &[], |session| suites::transport(session, "shm")),
     Part::check("outside", &[], checks::outside),
     Part::check("demo", &[], checks::demo),
     Part::check("cross", cross::PACKAGES, checks::cross),

@@ -61,18 +61,26 @@ pub(super) fn device(session: &mut Session) -> Result<Tally> {
     let name = session.args.device.as_deref().context("no device is named")?;
     let environment = device_environment(name, RdmaDevice::named(name)?.address()?);
     environment.iter().for_each(|(variable, value)| println!("{variable}={value}"));
+    run(session, Place::RdmaDevice, &Launch { environment, ..Launch::default() })
+}
+
+pub(super) fn transport(session: &mut Session, name: &str) -> Result<Tally> {
+    let environment = vec![
+        (crate::TRANSPORT, name.into()),
+        ("IMMRING_TEST_ADDR", Ipv4Addr::LOCALHOST.to_string()),
+    ];
     run(session, Place::AnyDevice, &Launch { environment, ..Launch::default() })
 }
 
 pub(super) fn model(session: &mut Session) -> Result<Tally> {
     let catalog = session.catalog()?;
     let mut total = Tally::default();
-    if catalog.programs_at(Place::OnModel) + catalog.programs_at(Place::AnyDevice) == 0 {
+    if catalog.programs_at(Place::OnModel) + catalog.programs_at(Place::RdmaDevice) == 0 {
         return Ok(total);
     }
     let launcher = model::build()?;
-    let mut runs = vec![(Place::OnModel, "ib"), (Place::AnyDevice, "ib")];
-    runs.extend(session.args.deep.then_some((Place::AnyDevice, "roce")));
+    let mut runs = vec![(Place::OnModel, "ib"), (Place::RdmaDevice, "ib")];
+    runs.extend(session.args.deep.then_some((Place::RdmaDevice, "roce")));
     for (place, port) in runs {
         let wrapper = vec![launcher.clone().into(), "--port".into(), port.into(), "--".into()];
         let environment = device_environment(model::DEVICE, None);

@@ -23,7 +23,7 @@ fn workspace(name: &str, body: &str) -> TempDir {
     });
     script(root, "cargo", &format!("echo '{artifact}'"));
     let installed = "gcc libc6-dev iproute2 libibverbs-dev librdmacm-dev ibverbs-providers \
-        ibverbs-utils rdmacm-utils perftest libucx-dev";
+        ibverbs-utils rdmacm-utils perftest libucx-dev tshark";
     script(root, "dpkg-query", &format!("printf 'installed %s\\n' {installed}"));
     directory
 }
@@ -37,7 +37,10 @@ fn xtask(workspace: &TempDir, args: &str) -> (i32, String) {
     let path = format!("{}:{}", root.display(), std::env::var("PATH").unwrap());
     let mut xtask = Command::new(XTASK);
     xtask.args(args.split(' '));
-    xtask.env("CARGO", root.join("cargo")).env("IMMRING_CACHE", root);
+    xtask
+        .env("CARGO", root.join("cargo"))
+        .env("IMMRING_CACHE", root)
+        .env("IMMRING_TRANSPORT", "auto");
     run(xtask.env("PATH", path).env("SYSFS_PATH", root))
 }
 
@@ -86,6 +89,20 @@ fn missing_packages_are_announced_and_installed_after_an_update_if_need_be() {
     let (code, output) = xtask(&workspace, "test --only unit --deep");
     assert!(code == 0 && output.contains("about to install"), "{output}");
     assert!(!root.join("afterwards").exists(), "nothing was installed");
+}
+
+#[test]
+fn only_the_transports_parts_set_the_transport() {
+    let report = format!("echo \"<$IMMRING_TRANSPORT>\"; {PASS}");
+    for (test_name, part, text) in [
+        ("any_device::streams", "tcp", "<tcp>"),
+        ("any_device::streams", "shm", "<shm>"),
+        ("rdma_device::registers", "tcp", "nothing to run"),
+        ("deep::long", "unit --deep", "<>"),
+    ] {
+        let (_, output) = test(&workspace(test_name, &report), &format!("--only {part}"));
+        assert!(output.contains(text), "{output}");
+    }
 }
 
 #[test]

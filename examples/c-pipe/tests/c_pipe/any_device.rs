@@ -25,8 +25,10 @@ fn immring_pipe(args: &[&str]) -> Command {
 /// Starts a listener, and a connector once that is ready.
 fn start(mut listener: Command, mut connector: Command) -> [Child; 2] {
     for command in [&mut listener, &mut connector] {
-        command.args(["--device", &setting("IMMRING_TEST_DEVICE")]);
-        command.args(["--bootstrap", &setting("IMMRING_TEST_BOOTSTRAP")]);
+        if env::var_os("IMMRING_TRANSPORT").is_none() {
+            command.args(["--device", &setting("IMMRING_TEST_DEVICE")]);
+            command.args(["--bootstrap", &setting("IMMRING_TEST_BOOTSTRAP")]);
+        }
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     }
     let any_port = std::net::SocketAddr::new(setting("IMMRING_TEST_ADDR").parse().unwrap(), 0);
@@ -51,7 +53,7 @@ fn stderr(output: &Output) -> String {
 
 /// Whether the device's provider can hand over. If not, this checks that the host says so.
 fn can_hand_over() -> bool {
-    let device = setting("IMMRING_TEST_DEVICE");
+    let device = env::var("IMMRING_TRANSPORT").unwrap_or_else(|_| setting("IMMRING_TEST_DEVICE"));
     if device.starts_with("mlx5") || device.starts_with("rxe") {
         return true;
     }
@@ -80,7 +82,7 @@ fn exchange(listener: Command, connector: Command, len: usize) {
 }
 
 #[test]
-#[ignore = "needs an RDMA device: run `cargo xtask test`"]
+#[ignore = "needs a device or a transport: run `cargo xtask test`"]
 fn bytes_go_both_ways_exactly() {
     if can_hand_over() {
         exchange(immring_pipe(&[]), c_pipe(), 2 << 20);
@@ -90,7 +92,7 @@ fn bytes_go_both_ways_exactly() {
 }
 
 #[test]
-#[ignore = "needs an RDMA device: run `cargo xtask test`"]
+#[ignore = "needs a device or a transport: run `cargo xtask test`"]
 fn a_killed_peer_is_no_clean_end() {
     if can_hand_over() {
         let [mut peer, mut example] = start(immring_pipe(&[]), c_pipe());

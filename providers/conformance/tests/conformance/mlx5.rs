@@ -1,6 +1,6 @@
 //! The mlx5 provider. `tests/mlx5/differential` also runs the suite in each mode of the model.
 
-mod any_device {
+mod rdma_device {
     use immring_conformance::device::DeviceHarness;
     use immring_mlx5::Mlx5;
     use immring_verbs::{Context, Driver, DriverKind, Error};

@@ -1,6 +1,6 @@
 //! The plain libibverbs provider.
 
-mod any_device {
+mod rdma_device {
     use immring_conformance::device::DeviceHarness;
     use immring_verbs::Plain;
 

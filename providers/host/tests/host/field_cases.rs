@@ -14,7 +14,7 @@ use crate::census::assert_leaves_nothing;
 use crate::fork::{assert_forked, in_child};
 use crate::rig::{Rig, join};
 use crate::server::Server;
-use crate::spy::{HOOK, SPY};
+use crate::spy::HOOK;
 use crate::support::*;
 
 everywhere!(
@@ -281,7 +281,7 @@ mod lost_wake_up {
     }
 
     fn spied_pair(rig: &Rig) -> (Channel, Channel) {
-        join(&Listener::bind(rig.any_port(), &quiet(rig).provider(SPY)).unwrap(), &quiet(rig))
+        join(&Listener::bind(rig.any_port(), &rig.spied(quiet(rig))).unwrap(), &quiet(rig))
     }
 
     fn in_a_blocking_call(rig: &Rig) {
@@ -306,7 +306,7 @@ mod lost_wake_up {
     }
 
     fn in_a_hub(rig: &Rig) {
-        let mut server = Server::new(rig, &quiet(rig).provider(SPY));
+        let mut server = Server::new(rig, &rig.spied(quiet(rig)));
         let (peer, id) = server.connect(&quiet(rig));
         land_at_each_point(peer, || {
             loop {

@@ -15,12 +15,13 @@ use crate::support::*;
 
 on_devices!(
     one_thread_echoes_for_many_channels,
-    a_second_queue_is_opened_when_one_is_full,
     a_peer_that_stops_reading_delays_no_other,
     a_hub_runs_inside_another_event_loop,
     ids_requeueing_and_timeouts,
     a_refused_connection_is_reported_and_gone,
 );
+
+on_rdma_devices!(a_second_queue_is_opened_when_one_is_full);
 
 in_guest!(a_thousand_channels_leave_nothing);
 

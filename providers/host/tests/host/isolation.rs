@@ -7,7 +7,7 @@ use immring_core::provider::Access;
 use crate::hub::echo_and_close;
 use crate::rig::Rig;
 use crate::server::Server;
-use crate::spy::{LAST_WRITE, SPY};
+use crate::spy::LAST_WRITE;
 use crate::support::*;
 use crate::transfers_refused::assert_ends_the_channel;
 
@@ -49,12 +49,12 @@ mod keys {
         Token::new(LAST_WRITE.take().unwrap(), 4096, rights)
     }
 
-    /// Only on iWARP can a ring be read at all.
+    /// Only on iWARP, and so on tcp, does a READ of a ring succeed.
     fn a_ring_shows_its_peer_nothing_new(rig: &Rig) {
-        let (a, b) = rig.pair(&rig.sleepy().provider(SPY));
+        let (a, b) = rig.pair(&rig.spied(rig.sleepy()));
         let read = Transfer::read(ring_token(&a), a.buffer(4096).unwrap());
         assert_eq!(next(&b), pattern(1, 1000));
-        if rig.is_iwarp() {
+        if rig.is_iwarp() || a.provider() == "tcp" {
             let ring = carry_out(&a, read).into_result().unwrap();
             assert!(ring[8..] == [pattern(1, 1000), vec![0; 3088]].concat());
         } else {
@@ -64,12 +64,13 @@ mod keys {
 
     fn one_peers_keys_open_no_others_ring(rig: &Rig) {
         let mut server = Server::new(rig, &rig.sleepy());
-        let (honest, id) = server.connect(&rig.sleepy().provider(SPY));
+        let (honest, id) = server.connect(&rig.spied(rig.sleepy()));
         let (bad, _) = server.connect(&rig.sleepy());
         let ring = ring_token(&honest);
         let held = eventually(|| done(server.hub.get(id).unwrap().try_recv())).unwrap();
         let write = Transfer::write(buffer_of(&bad, &[0xff; 1008]), ring);
-        assert!(carry_out(&bad, write).result.is_err());
+        // On shm every ring has the same key and address, so this lands in the bad peer's own.
+        assert_eq!(carry_out(&bad, write).result.is_ok(), bad.provider() == "shm");
         assert_eq!(held.to_vec(), pattern(1, 1000));
         drop((held, bad));
         server.serve_until(1);
@@ -95,7 +96,7 @@ mod keys {
     fn a_bad_peer_has_no_effect_on_other_channels_of_a_hub(rig: &Rig) {
         let mut server = Server::new(rig, &rig.sleepy());
         let (honest, _) = server.connect(&rig.sleepy());
-        let (bad, _) = server.connect(&rig.sleepy().provider(SPY));
+        let (bad, _) = server.connect(&rig.spied(rig.sleepy()));
         honest.send(b"before").unwrap();
         // It gives its own record an impossible length, before the hub has looked.
         let write = Transfer::write(buffer_of(&bad, &[0xff; 8]), ring_token(&bad));

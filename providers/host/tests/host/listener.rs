@@ -16,10 +16,11 @@ use crate::support::*;
 on_devices!(
     unequal_ends_agree_on_the_smaller_sizes,
     ends_that_do_not_fit_are_both_told,
-    a_provider_from_another_crate_is_used,
     a_silent_peer_delays_no_other_handshake,
     a_hub_gives_up_on_a_silent_listener_in_time,
 );
+
+on_rdma_devices!(a_provider_from_another_crate_is_used);
 
 in_guest!(strangers_pin_a_bounded_amount, twenty_cycles_leak_nothing);
 

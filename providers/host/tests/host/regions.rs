@@ -8,7 +8,7 @@ use immring::{Channel, Config, Domain, ErrorKind, Notify};
 use crate::rig::Rig;
 use crate::support::*;
 
-everywhere!(
+everywhere_and_on_verbs!(
     scattered_pages_are_exact_both_ways_and_their_message_comes_last,
     pages_within_one_buffer_merge_and_take_one_doorbell,
     a_mapped_file_is_read_by_many_transfers_at_once,

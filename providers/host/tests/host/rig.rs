@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 use std::{env, thread};
 
-use immring::{Bootstrap, Channel, Config, Connecting, Listener, latest};
+use immring::{Bootstrap, Channel, Config, Connecting, Listener, Provider, latest};
 use immring_sim::{Options, Transport};
 
 use crate::support::{PATIENCE, done, readable};
@@ -22,10 +22,36 @@ macro_rules! everywhere {
     };
 }
 
-/// Makes a test of each `fn(&Rig)`, for any device but the simulated one.
+/// The same, and a third on the provider for NICs that have no direct one.
+macro_rules! everywhere_and_on_verbs {
+    ($($scenario:ident),* $(,)?) => {
+        everywhere!($($scenario),*);
+        mod on_verbs {
+            $(fn $scenario(rig: &crate::rig::Rig) {
+                super::$scenario(&rig.through_verbs());
+            })*
+            on_rdma_devices!($($scenario),*);
+        }
+    };
+}
+
+/// Makes a test of each `fn(&Rig)`, for any device but the simulated one, and for tcp and shm.
 macro_rules! on_devices {
     ($($scenario:ident),* $(,)?) => {
         mod any_device {
+            $(#[test]
+            #[ignore = "needs a device or a transport: run `cargo xtask test`"]
+            fn $scenario() {
+                super::$scenario(&crate::rig::Rig::from_environment());
+            })*
+        }
+    };
+}
+
+/// Makes a test of each `fn(&Rig)` that is about rdma-core itself.
+macro_rules! on_rdma_devices {
+    ($($scenario:ident),* $(,)?) => {
+        mod rdma_device {
             $(#[test]
             #[ignore = "needs an RDMA device: run `cargo xtask test`"]
             fn $scenario() {
@@ -63,6 +89,7 @@ pub(crate) enum Rig {
         name: String,
         ip: IpAddr,
         bootstrap: Bootstrap,
+        provider: Provider,
     },
     /// tcp or shm, on loopback.
     Software(immring::Transport),
@@ -90,11 +117,20 @@ impl Rig {
             return Self::Software(name.parse().unwrap());
         }
         let bootstrap = if get("BOOTSTRAP") == "tcp" { Bootstrap::Tcp } else { Bootstrap::Cm };
-        Self::Device { name: get("DEVICE"), ip: get("ADDR").parse().unwrap(), bootstrap }
+        let (name, ip) = (get("DEVICE"), get("ADDR").parse().unwrap());
+        Self::Device { name, ip, bootstrap, provider: Provider::AUTO }
     }
 
     pub(crate) fn by_cm(name: &str, ip: &str) -> Self {
-        Self::Device { name: name.into(), ip: ip.parse().unwrap(), bootstrap: Bootstrap::Cm }
+        let (name, ip) = (name.into(), ip.parse().unwrap());
+        Self::Device { name, ip, bootstrap: Bootstrap::Cm, provider: Provider::AUTO }
+    }
+
+    pub(crate) fn through_verbs(&self) -> Self {
+        let Self::Device { name, ip, bootstrap, .. } = self.clone() else {
+            panic!("{self:?} is not an RDMA device");
+        };
+        Self::Device { name, ip, bootstrap, provider: Provider::VERBS }
     }
 
     pub(crate) fn is_iwarp(&self) -> bool {
@@ -120,7 +156,9 @@ impl Rig {
         match self {
             Self::Sim(_) => config,
             Self::Software(transport) => config.transport(*transport),
-            Self::Device { name, bootstrap, .. } => config.device(name).bootstrap(*bootstrap),
+            Self::Device { name, bootstrap, provider, .. } => {
+                config.device(name).bootstrap(*bootstrap).provider(*provider)
+            }
         }
     }
 
@@ -132,6 +170,14 @@ impl Rig {
     /// No keepalive, whose ticks would make up for a lost wake-up, and no spinning.
     pub(crate) fn sleepy(&self) -> Config {
         self.small().peer_timeout(None).spin_before_sleep(std::time::Duration::ZERO)
+    }
+
+    /// `config`, with [the spy](crate::spy) between the channel and its queues.
+    pub(crate) fn spied(&self, config: Config) -> Config {
+        match self {
+            Self::Software(transport) => config.transport(crate::spy::around(*transport)),
+            _ => config.provider(crate::spy::SPY),
+        }
     }
 
     /// An address to listen on.

@@ -11,7 +11,7 @@ use crate::rig::{Rig, join};
 use crate::server::Server;
 use crate::support::*;
 
-everywhere!(a_message_is_sent_from_several_slices, a_stream_takes_vectored_writes);
+everywhere_and_on_verbs!(a_message_is_sent_from_several_slices, a_stream_takes_vectored_writes);
 
 fn a_message_is_sent_from_several_slices(rig: &Rig) {
     let (a, b) = rig.pair(&rig.small());

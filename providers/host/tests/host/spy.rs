@@ -1,14 +1,21 @@
-//! A provider from outside the crate: plain verbs, with a view of what the channel asks of it.
+//! A view of what the channel asks of its queues, from outside the crate: a provider around plain
+//! verbs, and a transport around any other.
 
 use std::cell::{Cell, RefCell};
-use std::os::fd::BorrowedFd;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use immring::Provider;
+use immring::transport::{
+    AnyCq, AnyQp, Completions, DeviceInfo, Endpoint, Listener, Network, PeerState, Settings,
+    Watcher,
+};
+use immring::{Provider, Transport};
 use immring_core::provider::{
     Atomic, Completion, CompletionQueue, Fault, Flags, Imm, Limits, Local, QueuePair, Remote,
     Source, Ticket,
 };
+use immring_core::{Memory, Params};
 use immring_verbs::sys::{ibv_qp_attr, ibv_qp_attr_mask};
 use immring_verbs::{
     Context, DeviceCq, DeviceQp, Driver, Plain, PlainCq, PlainQp, ProtectionDomain, QueueSizes,
@@ -55,7 +62,7 @@ unsafe impl Driver for Spy<()> {
 }
 
 // SAFETY: every call is passed on, and no hook uses the link that called it.
-unsafe impl CompletionQueue for Spy<PlainCq> {
+unsafe impl<C: CompletionQueue> CompletionQueue for Spy<C> {
     fn poll(&mut self) -> Option<Completion> {
         hooked(|| self.0.poll())
     }
@@ -84,7 +91,7 @@ impl DeviceCq for Spy<PlainCq> {
 }
 
 // SAFETY: every call is passed on, with the caller's own promises.
-unsafe impl QueuePair for Spy<PlainQp> {
+unsafe impl<Q: QueuePair> QueuePair for Spy<Q> {
     fn id(&self) -> u32 {
         self.0.id()
     }
@@ -152,5 +159,92 @@ impl DeviceQp for Spy<PlainQp> {
 
     fn watch(&self) -> &Watch {
         self.0.watch()
+    }
+}
+
+pub(crate) fn around(transport: Transport) -> Transport {
+    static SPIES: [Spy<Transport>; 2] = [Spy(Transport::TCP), Spy(Transport::SHM)];
+    Transport::new(SPIES.iter().find(|spy| spy.name() == transport.network().name()).unwrap())
+}
+
+impl Network for Spy<Transport> {
+    fn name(&self) -> &'static str {
+        self.0.network().name()
+    }
+
+    fn dial(&self, peer: SocketAddr, settings: &Settings) -> immring::Result<Box<dyn Endpoint>> {
+        Ok(Box::new(Spy(self.0.network().dial(peer, settings)?)))
+    }
+
+    fn listen(&self, at: SocketAddr, settings: &Settings) -> immring::Result<Box<dyn Listener>> {
+        Ok(Box::new(Spy(self.0.network().listen(at, settings)?)))
+    }
+}
+
+impl Listener for Spy<Box<dyn Listener>> {
+    fn local_addr(&self) -> SocketAddr {
+        self.0.local_addr()
+    }
+
+    fn accept(&mut self) -> immring::Result<Option<Box<dyn Endpoint>>> {
+        Ok(self.0.accept()?.map(|endpoint| Box::new(Spy(endpoint)) as _))
+    }
+}
+
+impl AsFd for Spy<Box<dyn Listener>> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Completions for Spy<AnyCq> {
+    fn take_wakeup(&mut self) -> immring::Result<()> {
+        self.0.take_wakeup()
+    }
+}
+
+// SAFETY: every call is passed on, with the queues that the inner endpoint made.
+unsafe impl Endpoint for Spy<Box<dyn Endpoint>> {
+    fn poll_device(&mut self, watcher: &Arc<dyn Watcher>) -> immring::Result<Option<DeviceInfo>> {
+        self.0.poll_device(watcher)
+    }
+
+    fn create_cq(&mut self, entries: u32, watcher: Arc<dyn Watcher>) -> immring::Result<AnyCq> {
+        Ok(AnyCq::new(Spy(self.0.create_cq(entries, watcher)?)))
+    }
+
+    unsafe fn create_qp(&mut self, cq: &mut AnyCq, params: &Params) -> immring::Result<AnyQp> {
+        let Spy(cq) = cq.downcast_mut().unwrap();
+        // SAFETY: passed on to the caller.
+        Ok(AnyQp::new(Spy(unsafe { self.0.create_qp(cq, params) }?)))
+    }
+
+    fn memory(&self) -> Option<Memory> {
+        self.0.memory()
+    }
+
+    fn poll_established(&mut self, qp: &mut AnyQp) -> immring::Result<bool> {
+        let Spy(qp) = qp.downcast_mut().unwrap();
+        self.0.poll_established(qp)
+    }
+
+    fn is_over(&mut self) -> bool {
+        self.0.is_over()
+    }
+
+    fn peer_state(&mut self) -> PeerState {
+        self.0.peer_state()
+    }
+
+    fn explain(&mut self, symptom: immring_core::Error, transferring: bool) -> immring::Error {
+        self.0.explain(symptom, transferring)
+    }
+
+    fn disconnect(&mut self) {
+        self.0.disconnect();
+    }
+
+    fn addresses(&self) -> Option<(SocketAddr, SocketAddr)> {
+        self.0.addresses()
     }
 }

@@ -10,7 +10,7 @@ use crate::asynchronous::{Canceller, run};
 use crate::rig::Rig;
 use crate::support::*;
 
-everywhere!(
+everywhere_and_on_verbs!(
     many_transfers_are_awaited_at_once,
     cancelling_at_every_await_point_loses_no_slice_and_no_channel,
     a_dropped_future_leaves_its_buffer_with_the_channel,

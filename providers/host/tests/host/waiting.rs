@@ -49,15 +49,17 @@ fn an_idle_channel_wakes_only_for_its_keepalive(rig: &Rig) {
     const TICK: Duration = Duration::from_millis(250);
     let (a, b) = rig.pair(&rig.small().peer_timeout(Some(8 * TICK)));
     let (start, mut wake_ups) = (Instant::now(), 0);
-    // Until the first probe, which the peer's device answers by itself.
-    let doorbells = b.stats().doorbells;
-    while b.stats().doorbells == doorbells {
+    // Until the first probe, which the peer's device answers by itself. tcp and shm ask the kernel
+    // in its place, so they are watched for longer than a probe would take to come.
+    let (doorbells, probes) = (b.stats().doorbells, !matches!(rig, Rig::Software(_)));
+    while b.stats().doorbells == doorbells && (probes || start.elapsed() < 4 * TICK) {
         assert!(readable(&[b.as_fd()], PATIENCE));
         assert!(b.arm(Interest::READABLE).unwrap().is_empty());
         wake_ups += 1;
     }
     let ticks = start.elapsed().div_duration_f32(TICK) as u32 + 1;
     assert!(wake_ups <= ticks + 3, "{wake_ups} wake-ups in {ticks} ticks");
+    assert_eq!(b.stats().doorbells > doorbells, probes);
     assert_eq!((b.stats().writes, b.stats().control_sends), (0, 0));
     assert_works(&a, &b);
 }

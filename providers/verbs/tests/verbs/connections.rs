@@ -14,7 +14,7 @@ fn options_that_cannot_be_honoured_are_refused() {
     }
 }
 
-mod any_device {
+mod rdma_device {
     use std::thread;
 
     use immring_verbs::{Connection, Error, Listener};

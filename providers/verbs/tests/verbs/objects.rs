@@ -24,7 +24,7 @@ fn a_child_finds_zeros_in_a_mapping_and_changes_nothing() {
     assert!(parent.is_current());
 }
 
-mod any_device {
+mod rdma_device {
     use std::sync::Arc;
 
     use immring_core::provider::Access;

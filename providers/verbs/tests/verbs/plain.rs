@@ -32,7 +32,7 @@ fn deliver(from: &mut End, source: Source<'_>, to: &mut End, inbox: &Region, exp
     }
 }
 
-mod any_device {
+mod rdma_device {
     use immring_conformance::device::readable;
     use immring_verbs::{DeviceCq, Error, ProtectionDomain};
 
