@@ -1,6 +1,6 @@
-//! `cargo xtask demo`: a file through `immring pipe`, checked and timed.
+//! `cargo xtask demo`: a file through `immring pipe`, checked and timed, and then `immring perf`.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -9,9 +9,11 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use immring_guest::{Guest, RXE, SIW, inside_guest, packages};
 
-use crate::pipe::{End, Source, address_of, check, connect};
+use crate::pipe::{End, Source, address_of, check, connect, report};
 use crate::setup::Setup;
 use crate::{cargo, model, process};
+
+const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -20,8 +22,8 @@ pub(crate) struct Args {
     /// The file to stream [default: Cargo.lock, repeated to 16 MiB]
     file: Option<PathBuf>,
     /// What carries it
-    #[arg(long, default_value = "sim")]
-    device: Device,
+    #[arg(long, value_delimiter = ',', default_value = "tcp,shm")]
+    device: Vec<Device>,
     /// The `immring` command, already built; the device is then expected to be present
     #[arg(long, hide = true)]
     built: Option<PathBuf>,
@@ -29,6 +31,10 @@ pub(crate) struct Args {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Device {
+    /// No device: iWARP on a TCP socket, between two processes
+    Tcp,
+    /// No device: shared memory, between two processes
+    Shm,
     /// The simulated device, in one process
     Sim,
     /// The kernel's soft RoCE driver, in a guest
@@ -42,14 +48,19 @@ enum Device {
 pub(crate) fn run(args: Args) -> Result<()> {
     let source = Source::new(args.file.clone())?;
     if let Some(immring) = &args.built {
-        return stream(immring, args.device, &source);
+        return args.device.iter().try_for_each(|&device| stream(immring, device, &source));
     }
     let immring = cargo::immring()?.context("immring-cli has no `immring` command")?;
+    args.device.iter().try_for_each(|&device| provide(&args, &immring, device, &source))
+}
+
+/// Streams in a place that has the device.
+fn provide(args: &Args, immring: &Path, device: Device, source: &Source) -> Result<()> {
     let mut again = process::xtask();
-    let device = args.device.to_possible_value().expect("no variant is skipped");
-    again.args(["demo", "--device", device.get_name(), "--built"]).arg(&immring);
+    let name = device.to_possible_value().expect("no variant is skipped");
+    again.args(["demo", "--device", name.get_name(), "--built"]).arg(immring);
     again.arg("--").args(&args.file);
-    match args.device {
+    match device {
         Device::Rxe | Device::Siw if !inside_guest() => {
             let guest = Guest::boot(args.setup.guest())?;
             let output = guest.spawn_forwarded(&again)?.wait(Duration::MAX);
@@ -62,8 +73,31 @@ pub(crate) fn run(args: Args) -> Result<()> {
             launcher.arg("--").arg(again.get_program()).args(again.get_args());
             ensure!(launcher.status()?.success(), "the demo failed on the model");
         }
-        _ => stream(&immring, args.device, &source)?,
+        Device::Tcp | Device::Shm => {
+            stream(immring, device, source)?;
+            measure(immring, name.get_name())?;
+        }
+        _ => stream(immring, device, source)?,
     }
+    Ok(())
+}
+
+/// A stream's rate is mostly that of the pipes and the checking, so this shows the channel's own.
+fn measure(immring: &Path, transport: &str) -> Result<()> {
+    let perf = |words: &str, figure| {
+        let ends = [(); 2].map(|()| {
+            let mut command = Command::new(immring);
+            command.args(["perf", "--json", "--transport", transport]).args(words.split(' '));
+            command
+        });
+        let report = report(connect(ends, LOOPBACK)?)?;
+        report.pointer(figure).and_then(|it| it.as_f64()).context("`immring perf` gave no result")
+    };
+    let latency = perf("lat --size 64 --count 10000", "/latency_ns/p50")? / 1e3;
+    let small = perf("bw --size 64 --count 2000000 --batch 512", "/msgs_per_sec")? / 1e6;
+    let large = perf("bw --size 64KiB --count 5000", "/bytes_per_sec")? / 1e9;
+    println!("64 B: {latency:.2} µs one way, and {small:.1} million a second in batches");
+    println!("64 KiB: {large:.1} GB/s\n");
     Ok(())
 }
 
@@ -75,6 +109,13 @@ fn stream(immring: &Path, device: Device, source: &Source) -> Result<()> {
     };
     let both = |args: &[&str]| [pipe(args), pipe(args)];
     let (ends, what) = match device {
+        Device::Tcp => {
+            (connect(both(&["--transport", "tcp"]), LOOPBACK)?, "tcp, between two processes")
+        }
+        Device::Shm => (
+            connect(both(&["--transport", "shm"]), LOOPBACK)?,
+            "shared memory, between two processes",
+        ),
         Device::Sim => (vec![End::start(&mut pipe(&["--loopback"]))?], "the simulated device"),
         Device::Rxe => (
             connect(both(&[]), address_of(RXE.name)?)?,
@@ -85,10 +126,7 @@ fn stream(immring: &Path, device: Device, source: &Source) -> Result<()> {
             "the kernel's siw driver in a virtual machine",
         ),
         Device::Mlx5 => (
-            connect(
-                both(&["--bootstrap", "tcp", "--device", model::DEVICE]),
-                Ipv4Addr::LOCALHOST.into(),
-            )?,
+            connect(both(&["--bootstrap", "tcp", "--device", model::DEVICE]), LOOPBACK)?,
             "a software model of an mlx5 NIC, not hardware",
         ),
     };

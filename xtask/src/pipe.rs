@@ -26,23 +26,35 @@ pub(crate) fn check(ends: Vec<End>, source: &Source) -> Result<()> {
     })
 }
 
+/// What the connecting end of an `immring perf --json` prints.
+pub(crate) fn report(mut ends: Vec<End>) -> Result<serde_json::Value> {
+    let json = io::read_to_string(ends[1].0.stdout.take().expect("stdout is piped"))?;
+    for End(end) in ends.iter_mut().rev() {
+        ensure!(end.wait()?.success(), "`immring perf` failed");
+    }
+    Ok(serde_json::from_str(&json)?)
+}
+
 pub(crate) fn address_of(device: &str) -> Result<IpAddr> {
     RdmaDevice::named(device)?.address()?.with_context(|| format!("{device} has no IP address"))
 }
 
-/// Starts a listening `pipe` and a connecting one.
+/// Starts a listening `immring` and a connecting one.
 pub(crate) fn connect([mut listen, mut dial]: [Command; 2], ip: IpAddr) -> Result<Vec<End>> {
     let free_port = TcpListener::bind((ip, 0))?.local_addr()?.port();
     let address = SocketAddr::new(ip, free_port).to_string();
     let mut listener = End::start(listen.args(["--listen", &address]).stderr(Stdio::piped()))?;
     let mut stderr = BufReader::new(listener.0.stderr.take().expect("stderr is piped"));
-    let mut lines = (&mut stderr).lines().map_while(Result::ok).inspect(|line| eprintln!("{line}"));
-    ensure!(lines.any(|line| line.starts_with("listening on")), "the listener did not start");
+    let mut line = String::new();
+    while !line.starts_with("listening on") {
+        eprint!("{}", std::mem::take(&mut line));
+        ensure!(stderr.read_line(&mut line)? > 0, "the listener did not start");
+    }
     thread::spawn(move || io::copy(&mut stderr, &mut io::stderr()));
     Ok(vec![listener, End::start(dial.arg(&address))?])
 }
 
-/// A running `immring pipe`, killed if dropped early.
+/// A running `immring`, killed if dropped early.
 pub(crate) struct End(Child);
 
 impl End {

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-/// Flow-controlled messages over RDMA
+/// Flow-controlled messages over RDMA, TCP or shared memory
 #[derive(Parser)]
 #[command(name = "immring", version)]
 struct Cli {

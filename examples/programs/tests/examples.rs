@@ -1,6 +1,7 @@
 //! Every example runs, and prints what it should.
 
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 macro_rules! example {
     ($name:literal) => {
@@ -50,6 +51,38 @@ fn client_and_server_are_short_safe_and_in_the_guide() {
         assert!(!source.contains("unsafe"));
         let main = &source[source.find("fn main").unwrap()..];
         assert!(include_str!("../../../docs/guide.md").contains(main));
+    }
+}
+
+fn check_client_and_server(transport: &str, address: &str) {
+    let mut server =
+        example!("server").env("IMMRING_TRANSPORT", transport).arg(address).spawn().unwrap();
+    // The server says nothing, so the client tries until it is listening.
+    let deadline = Instant::now() + Duration::from_secs(60);
+    let answers = loop {
+        let client = example!("client")
+            .env("IMMRING_TRANSPORT", transport)
+            .args([address, "ring", "bell"])
+            .output()
+            .unwrap();
+        if !String::from_utf8_lossy(&client.stderr).contains("ConnectionRefused")
+            || Instant::now() > deadline
+        {
+            break client;
+        }
+    };
+    if !answers.status.success() {
+        server.kill().unwrap();
+    }
+    assert!(server.wait().unwrap().success(), "{answers:?}");
+    assert_eq!(answers.stdout, b"RING\nBELL\n");
+}
+
+#[test]
+fn client_and_server_without_a_device() {
+    for transport in ["tcp", "shm", "auto"] {
+        let free = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        check_client_and_server(transport, &free.to_string());
     }
 }
 
@@ -103,8 +136,6 @@ mod on_model {
 }
 
 mod in_guest {
-    use std::time::{Duration, Instant};
-
     use super::*;
 
     fn check_device(ip: &str) {
@@ -115,24 +146,7 @@ mod in_guest {
             output(example!("hub").arg(&any_port)),
             "served 4 clients through 1 completion queue\n"
         );
-
-        let address = format!("{ip}:7471");
-        let mut server = example!("server").arg(&address).spawn().unwrap();
-        // The server says nothing, so the client tries until it is listening.
-        let deadline = Instant::now() + Duration::from_secs(60);
-        let answers = loop {
-            let client = example!("client").args([&address, "ring", "bell"]).output().unwrap();
-            if !String::from_utf8_lossy(&client.stderr).contains("ConnectionRefused")
-                || Instant::now() > deadline
-            {
-                break client;
-            }
-        };
-        if !answers.status.success() {
-            server.kill().unwrap();
-        }
-        assert!(server.wait().unwrap().success(), "{answers:?}");
-        assert_eq!(answers.stdout, b"RING\nBELL\n");
+        check_client_and_server("rdma", &format!("{ip}:7471"));
     }
 
     #[test]

@@ -59,7 +59,9 @@ pub struct Config {
 
 /// A panic in it reaches whoever was accepting, and leaves the listener as it was.
 #[derive(Clone)]
-struct Filter(Arc<AssertUnwindSafe<Box<dyn Fn(SocketAddr) -> bool + Send + Sync>>>);
+struct Filter(Arc<AssertUnwindSafe<Box<Admits>>>);
+
+type Admits = dyn Fn(SocketAddr) -> bool + Send + Sync;
 
 impl fmt::Debug for Filter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,8 +1,9 @@
-//! Flow-controlled message channels over RDMA.
+//! Flow-controlled message channels over RDMA, or without it over TCP or shared memory.
 //!
 //! A [`Channel`] is to RDMA what a `TcpStream` is to TCP, except that it keeps the boundaries of
 //! messages. [`Channel::connect`] and [`Listener`] pick the device and its provider from the
-//! address; [`Channel::pair`] needs no device at all.
+//! address. To do without a device, choose another [`Transport`], in the [`Config`] or with the
+//! variable `IMMRING_TRANSPORT`. [`Channel::pair`] gives two ends in one process.
 //!
 //! ```
 //! use immring::{Channel, Config};
@@ -29,6 +30,7 @@
 //! | Carry channels on something else | [`transport`] |
 
 #![warn(clippy::missing_errors_doc)]
+#![allow(clippy::result_large_err, reason = "a refused transfer comes back without an allocation")]
 
 mod config;
 mod error;

@@ -9,7 +9,7 @@ fn demo(stand_in: &str) -> (i32, String) {
     let file = directory.path().join("file");
     std::fs::write(&file, "abcdef").unwrap();
     let immring = script(directory.path(), "immring", stand_in);
-    run(Command::new(XTASK).arg("demo").arg(file).arg("--built").arg(immring))
+    run(Command::new(XTASK).args(["demo", "--device", "sim"]).arg(file).arg("--built").arg(immring))
 }
 
 #[test]

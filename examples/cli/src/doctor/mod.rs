@@ -9,9 +9,9 @@ use std::io::{self, Write};
 use anyhow::{Result, ensure};
 use indicatif::BinaryBytes;
 
-use self::survey::{Device, Survey};
+use self::survey::{Device, Fallback, Survey};
 
-/// List the RDMA devices, libraries and limits, with a fix for each problem
+/// List the RDMA devices, other transports, libraries and limits, with a fix for each problem
 ///
 /// The exit status is 0 if at least one device is usable.
 #[derive(clap::Args)]
@@ -29,7 +29,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         survey.to_string()
     };
     io::stdout().write_all(report.as_bytes())?;
-    ensure!(survey.usable, "no RDMA device is usable");
+    ensure!(
+        survey.usable,
+        "no RDMA device is usable; to do without one, pass `--transport tcp`, `shm` or `auto`, or set IMMRING_TRANSPORT"
+    );
     Ok(())
 }
 
@@ -55,6 +58,10 @@ impl Display for Survey {
         )?;
         writeln!(f, "\nDevices{}", if self.devices.is_empty() { "\n  none" } else { "" })?;
         self.devices.iter().try_for_each(|device| device.fmt(f))?;
+        writeln!(f, "\nTransports that need no device")?;
+        for Fallback { name, reaches, usable } in &self.transports {
+            writeln!(f, "  {name}: reaches {reaches}, {}", verdict(*usable))?;
+        }
         if !self.problems.is_empty() {
             writeln!(f, "\nProblems")?;
         }
@@ -66,7 +73,7 @@ impl Display for Survey {
 
 impl Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verdict = if self.usable { "usable" } else { "not usable" };
+        let verdict = verdict(self.usable);
         writeln!(
             f,
             "  {}: provider {}, notify {}, {verdict}",
@@ -79,4 +86,8 @@ impl Display for Device {
         }
         Ok(())
     }
+}
+
+fn verdict(usable: bool) -> &'static str {
+    if usable { "usable" } else { "not usable" }
 }

@@ -1,10 +1,10 @@
 //! Looking at the machine. The field names are those of `doctor --json`.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use anyhow::Result;
-use immring::{Config, Provider};
+use immring::{Config, Listener, Provider};
 use immring_verbs::sys::{self, Library as Soname};
 use immring_verbs::{Context, LinkLayer, Mapping, PortState, Transport};
 use rustix::fs::{Access, access};
@@ -18,7 +18,25 @@ pub(super) struct Survey {
     pub(super) libraries: Vec<Library>,
     pub(super) locked_memory: LockedMemory,
     pub(super) devices: Vec<Device>,
+    pub(super) transports: [Fallback; 2],
     pub(super) problems: Vec<Problem>,
+}
+
+/// A transport that needs no device.
+#[derive(Serialize)]
+pub(super) struct Fallback {
+    pub(super) name: String,
+    pub(super) reaches: &'static str,
+    pub(super) usable: bool,
+}
+
+impl Fallback {
+    /// Tries to listen, since a sandbox may forbid sockets.
+    fn examine(transport: immring::Transport, reaches: &'static str) -> Self {
+        let listener =
+            Listener::bind((Ipv4Addr::LOCALHOST, 0), &Config::new().transport(transport));
+        Self { name: transport.to_string(), reaches, usable: listener.is_ok() }
+    }
 }
 
 #[derive(Serialize)]
@@ -61,6 +79,10 @@ impl Survey {
             libraries: Vec::new(),
             locked_memory,
             devices: Vec::new(),
+            transports: [
+                Fallback::examine(immring::Transport::TCP, "any host, or an iWARP device"),
+                Fallback::examine(immring::Transport::SHM, "processes on this machine"),
+            ],
             problems: Vec::new(),
         };
         let has_verbs = survey.note_library(Soname::Ibverbs, sys::ibverbs().is_ok());

@@ -15,7 +15,7 @@ fn examine(command: impl Fn(&str) -> Command) -> (Value, String) {
         if json["usable"].as_bool().unwrap() {
             ended.succeeded();
         } else {
-            ended.failed(&["no RDMA device is usable"]);
+            ended.failed(&["no RDMA device is usable", "--transport tcp", "IMMRING_TRANSPORT"]);
         }
     }
     for problem in json["problems"].as_array().unwrap() {
@@ -37,6 +37,11 @@ fn a_missing_library_gets_its_install_command() {
         serde_json::json!({"name": "libibverbs.so.1", "found": false})
     );
     assert!(text.contains("install libibverbs"), "{text}");
+    for (index, name) in ["tcp", "shm"].into_iter().enumerate() {
+        let transport = &json["transports"][index];
+        assert!(transport["name"] == name && transport["usable"] == true, "{transport}");
+        assert!(text.contains(&format!("{name}: reaches")), "{text}");
+    }
 }
 
 mod in_guest {

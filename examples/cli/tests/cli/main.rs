@@ -9,5 +9,6 @@ mod process;
 mod site;
 mod stranger;
 mod streams;
+mod transports;
 mod two_hosts;
 mod usage;

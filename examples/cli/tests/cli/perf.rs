@@ -9,6 +9,7 @@ fn impossible_runs_are_refused() {
         ("bw --count 0", "--count"),
         ("lat --batch 0", "--batch"),
         ("bw --size many", "--size"),
+        ("write --pages 0", "--pages"),
         ("jitter", "possible values: lat, bw"),
     ] {
         assert_refused(&mut immring(&format!("perf {words} --listen 127.0.0.1:0")), &[cause]);
@@ -53,6 +54,32 @@ mod any_device {
         let time = |name| report["latency_ns"][name].as_f64().unwrap();
         assert!(0.0 < time("p50") && time("p50") <= time("p99") && time("mean") > 0.0, "{report}");
         assert!(listener.count("messages sent") >= 20);
+    }
+
+    #[test]
+    #[ignore = "needs a device: run `cargo xtask test`"]
+    fn write_and_read_move_every_page_and_print_rates() {
+        for test in ["write", "read"] {
+            let site = Site::given();
+            let (listener, address) = Running::listen(&mut site.listener(&format!("perf {test}")));
+            let words = format!("perf {test} --size 1000 --pages 5 --count 9 --json --stats");
+            let (client, report) = run(&mut site.client(&words, &address));
+            assert_eq!(client.succeeded().count("transfers"), 9);
+            assert_eq!(client.count("bytes transferred"), 45_000);
+            listener.wait(PATIENCE).succeeded();
+            let report: Value = serde_json::from_str(&report).unwrap();
+            let rate = |name| report[name].as_f64().unwrap();
+            let each = rate("bytes_per_sec") / rate("transfers_per_sec");
+            assert!((each - 5000.0).abs() < 1e-6 && report["pages"] == 5, "{report}");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs a device: run `cargo xtask test`"]
+    fn pages_beyond_the_pool_are_refused_with_the_limit() {
+        let site = Site::given();
+        let (_listener, address) = Running::listen(&mut site.listener("perf read"));
+        assert_refused(&mut site.client("perf read --size 1GiB", &address), &["1 byte to 1 GiB"]);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use crate::process::Ended;
 
 #[track_caller]
-fn assert_ran_as(ends: &[Ended; 2], provider: &str, mode: &str) {
+pub(crate) fn assert_ran_as(ends: &[Ended; 2], provider: &str, mode: &str) {
     for end in ends {
         assert_eq!((end.stat("provider"), end.stat("mode")), (provider, mode));
     }
@@ -140,18 +140,6 @@ mod any_device {
 
     #[test]
     #[ignore = "needs a device: run `cargo xtask test`"]
-    fn the_verbs_provider_works_at_either_end_or_both() {
-        let verbs = "--provider verbs";
-        for flags in [[verbs, ""], ["", verbs], [verbs, verbs]] {
-            let ends = Site::given().exchange_with(2 * MIB, flags);
-            for (end, _) in ends.iter().zip(flags).filter(|&(_, flags)| flags == verbs) {
-                assert_eq!(end.stat("provider"), "verbs");
-            }
-        }
-    }
-
-    #[test]
-    #[ignore = "needs a device: run `cargo xtask test`"]
     fn memory_does_not_grow_with_the_stream() {
         let [mut listener, mut client] = Site::given().with("--ring-size 64KiB").open_pipes();
         let (mut input, mut output) = (client.stdin(), listener.stdout());
@@ -191,6 +179,23 @@ mod any_device {
         let client = Running::start(site.client("pipe", &address).stdin(File::open("/").unwrap()));
         client.wait(PROMPT).failed(&["cannot read stdin", "Is a directory"]);
         listener.wait(PROMPT).failed(&["disconnected without closing"]);
+    }
+}
+
+mod rdma_device {
+    use crate::site::Site;
+    use crate::streams::MIB;
+
+    #[test]
+    #[ignore = "needs an RDMA device: run `cargo xtask test`"]
+    fn the_verbs_provider_works_at_either_end_or_both() {
+        let verbs = "--provider verbs";
+        for flags in [[verbs, ""], ["", verbs], [verbs, verbs]] {
+            let ends = Site::given().exchange_with(2 * MIB, flags);
+            for (end, _) in ends.iter().zip(flags).filter(|&(_, flags)| flags == verbs) {
+                assert_eq!(end.stat("provider"), "verbs");
+            }
+        }
     }
 }
 

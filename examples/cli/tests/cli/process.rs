@@ -30,14 +30,13 @@ pub(crate) fn with_words(mut command: Command, words: &str) -> Command {
 
 /// The command as a user with no privileges, who may lock `limit` bytes.
 pub(crate) fn unprivileged(limit: usize, words: &str) -> Command {
-    // That user may not be able to reach the build directory.
-    let copy = env::temp_dir().join("immring-for-anyone");
-    if !copy.exists() {
-        fs::copy(program(), &copy).unwrap();
-    }
-    let mut command = Command::new("prlimit");
-    command.arg(format!("--memlock={limit}")).current_dir("/");
-    command.args(["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]).arg(copy);
+    // SAFETY: `geteuid` takes nothing and cannot fail.
+    let is_root = unsafe { libc::geteuid() } == 0;
+    let demote = if is_root { "setpriv --reuid=65534 --regid=65534 --clear-groups" } else { "" };
+    // By descriptor, since that user may not be able to reach the build directory.
+    let script = format!("exec prlimit --memlock={limit} {demote} /proc/self/fd/3 \"$@\" 3<\"$0\"");
+    let mut command = Command::new("sh");
+    command.args(["-c", &script, &program()]).current_dir("/");
     with_words(command, words)
 }
 

@@ -27,9 +27,12 @@ impl Site {
         Self::at("198.51.100.1")
     }
 
-    /// The device that an `any_device` test is run on.
+    /// The device or transport that an `any_device` test is run on.
     pub(crate) fn given() -> Self {
         let variable = |name| env::var(format!("IMMRING_TEST_{name}")).unwrap();
+        if env::var_os("IMMRING_TRANSPORT").is_some() {
+            return Self::at(&variable("ADDR"));
+        }
         let (device, bootstrap) = (variable("DEVICE"), variable("BOOTSTRAP"));
         Self::at(&variable("ADDR")).with(&format!("--device {device} --bootstrap {bootstrap}"))
     }

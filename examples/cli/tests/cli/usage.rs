@@ -7,7 +7,7 @@ use crate::process::{immring, run};
 const CONNECTION_FLAGS: &str = "--listen --notify --ring-size --wait --device --provider \
     --bootstrap --connect-timeout --peer-timeout --retransmit-timeout --stats --verbose \
     --max-message --spin --receives --send-depth --signal-interval --max-inline --ib-port \
-    --gid-index --mtu";
+    --gid-index --mtu --transport --allow-other-users --transfer-window";
 
 #[track_caller]
 fn assert_prints(words: &str, expected: &str) -> String {
@@ -23,7 +23,10 @@ fn assert_prints(words: &str, expected: &str) -> String {
 fn help_covers_every_command_and_flag() {
     assert_prints("--help", "pipe perf doctor completions");
     assert_prints("pipe --help", &format!("{CONNECTION_FLAGS} --loopback Examples:"));
-    assert_prints("perf --help", &format!("{CONNECTION_FLAGS} --size --count --batch --json"));
+    assert_prints(
+        "perf --help",
+        &format!("{CONNECTION_FLAGS} --size --count --batch --pages --json"),
+    );
     assert_prints("doctor --help", "--json");
     assert_prints("--version", env!("CARGO_PKG_VERSION"));
 }

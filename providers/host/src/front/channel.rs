@@ -19,8 +19,10 @@ use crate::{Error, ErrorKind};
 /// Methods take `&self`, so messages can be held while sending. A channel is `Send` but not
 /// `Sync`: to use it from two threads, [`split`](Self::split) it.
 ///
-/// There is no background thread. Credits and ring space go back to the peer, and a dead peer is
-/// noticed, only within the channel's calls.
+/// Credits and ring space go back to the peer, and a dead peer is noticed, only within the
+/// channel's calls. Between them the device goes on sending, placing and serving grants. On
+/// [tcp](crate::Transport::TCP) and [shm](crate::Transport::SHM), one thread for the whole process
+/// does that in its place.
 ///
 /// Dropping a channel that has not been [closed](Self::close) cuts it, which the peer sees as an
 /// error.

@@ -129,6 +129,7 @@ fn a_revoked_token_touches_nothing_and_ends_the_channel(rig: &Rig) {
     }
 }
 
+#[allow(clippy::result_large_err, reason = "it is what `start` returns")]
 fn a_cut_fails_every_transfer_and_returns_its_buffer(rig: &Rig) {
     let (a, b) = rig.pair(&rig.sleepy());
     let shared = b.shared_buffer(4096).unwrap();
