@@ -4,6 +4,7 @@
 //! connection whose device wakes once for each arming, and nothing else ever does. A lost wake-up
 //! is a thread that sleeps for ever, which loom reports as a deadlock.
 
+#[allow(clippy::explicit_auto_deref, reason = "the real `wait_readable` is generic")]
 #[path = "../../src/front/shared/waiters.rs"]
 #[allow(dead_code, reason = "the crate uses the rest")]
 mod waiters;
