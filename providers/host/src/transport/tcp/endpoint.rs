@@ -41,6 +41,8 @@ impl TcpEndpoint {
     ) -> io::Result<Box<dyn Endpoint>> {
         socket.set_nonblocking(true)?;
         socket.set_tcp_nodelay(true)?;
+        // rdma_cm picks ports without asking TCP, and siw could not bind one that lingers from here.
+        socket.set_reuse_address(true)?;
         let liveness = peer_timeout.map(|timeout| Liveness::new(timeout, &socket)).transpose()?;
         Ok(Box::new(Self {
             socket: socket.into(),

@@ -15,7 +15,9 @@ mod in_guest {
         let siw = tcp.clone().transport(Transport::RDMA).device("siw0");
         [true, false].into_iter().map(move |tcp_listens| {
             let [listening, dialling] = if tcp_listens { [&tcp, &siw] } else { [&siw, &tcp] };
-            let (a, b) = join(&Listener::bind("198.51.100.1:0", listening).unwrap(), dialling);
+            // Not a port that rdma_cm might pick for the dialler, unaware of the socket.
+            let address = ("198.51.100.1", if tcp_listens { 7471 } else { 0 });
+            let (a, b) = join(&Listener::bind(address, listening).unwrap(), dialling);
             let (tcp, siw) = if tcp_listens { (a, b) } else { (b, a) };
             assert_eq!((tcp.provider(), siw.provider()), ("tcp", "siw"));
             (tcp, siw)
