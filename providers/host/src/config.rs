@@ -47,7 +47,7 @@ pub struct Config {
     max_inline: Option<u32>,
     service: Service,
     wait: Option<Wait>,
-    spin_before_sleep: Duration,
+    pub(crate) spin_before_sleep: Option<Duration>,
     pub(crate) connect_timeout: Duration,
     pub(crate) max_handshakes: usize,
     pub(crate) transfer_window: usize,
@@ -87,7 +87,7 @@ impl Config {
             max_inline: None,
             service: Service::Messages,
             wait: None,
-            spin_before_sleep: Duration::from_micros(20),
+            spin_before_sleep: None,
             connect_timeout: Duration::from_secs(10),
             max_handshakes: 32,
             transfer_window: Transfers::DEFAULT_WINDOW as usize,
@@ -146,8 +146,8 @@ impl Config {
         Self { wait: Some(wait), ..self }
     }
 
-    /// How long [`Wait::Sleep`] spins first. The default is 20 µs. However long that is, the end
-    /// of the peer cuts it short:
+    /// How long [`Wait::Sleep`] spins first. By default the spin follows the waits that it sees,
+    /// between 20 µs and 2 ms. However long it is, the end of the peer cuts it short:
     ///
     /// ```
     /// use std::time::Duration;
@@ -160,7 +160,7 @@ impl Config {
     /// # Ok::<(), immring::Error>(())
     /// ```
     pub fn spin_before_sleep(self, duration: Duration) -> Self {
-        Self { spin_before_sleep: duration, ..self }
+        Self { spin_before_sleep: Some(duration), ..self }
     }
 
     /// What carries the channel. The default is [`Transport::RDMA`], so that nobody is silently
@@ -323,10 +323,8 @@ impl Config {
         Ok(params)
     }
 
-    /// How long a blocked call spins before it sleeps. `None` never sleeps.
-    pub(crate) fn spin(&self) -> Option<Duration> {
-        let sleeps = self.settings.notify != Notify::Poll && self.wait != Some(Wait::Spin);
-        sleeps.then_some(self.spin_before_sleep)
+    pub(crate) fn sleeps(&self) -> bool {
+        self.settings.notify != Notify::Poll && self.wait != Some(Wait::Spin)
     }
 
     /// For whatever learns of data through a descriptor.

@@ -130,6 +130,10 @@ impl DeviceCq for CompletionQueue<MappedCq> {
         self.alarm.kernel.take_events()
     }
 
+    fn take_event(&mut self) -> Result<()> {
+        self.alarm.kernel.take_event().map(drop)
+    }
+
     fn capacity(&self) -> u32 {
         self.alarm.kernel.capacity()
     }

@@ -137,6 +137,10 @@ impl DeviceCq for CompletionQueue<MappedCq> {
         self.owner.kernel.take_events()
     }
 
+    fn take_event(&mut self) -> Result<()> {
+        self.owner.kernel.take_event().map(drop)
+    }
+
     fn capacity(&self) -> u32 {
         self.owner.kernel.capacity()
     }

@@ -47,17 +47,22 @@ impl CompletionChannel {
         self.channel.as_ptr()
     }
 
-    /// Reads and counts the waiting events of a queue that was created by a raw kernel command.
-    /// A queue of libibverbs' needs [`LibraryCq::take_events`](crate::LibraryCq::take_events).
-    pub(crate) fn take_raw_events(&self) -> Result<u32> {
+    /// Reads one waiting event, if there is any, of a queue that was created by a raw kernel command.
+    /// A queue of libibverbs' needs [`LibraryCq::take_event`](crate::LibraryCq::take_event).
+    pub(crate) fn take_raw_event(&self) -> Result<bool> {
         self.context.generation().check()?;
-        let failed = |source| Error::os("read completion events", source);
-        let mut events = 0;
-        while os::read_record::<8>(self.as_fd()).map_err(failed)?.is_some() {
-            events += 1;
-        }
-        Ok(events)
+        let event = os::read_record::<8>(self.as_fd());
+        Ok(event.map_err(|source| Error::os("read completion events", source))?.is_some())
     }
+}
+
+/// Repeats `take` until it finds no event.
+pub(crate) fn count_events(mut take: impl FnMut() -> Result<bool>) -> Result<u32> {
+    let mut events = 0;
+    while take()? {
+        events += 1;
+    }
+    Ok(events)
 }
 
 impl AsFd for CompletionChannel {

@@ -65,6 +65,16 @@ pub trait DeviceCq: CompletionQueue + fmt::Debug + Send + Any {
     /// [`Error::Forked`](crate::Error::Forked) in a forked child.
     fn take_events(&mut self) -> Result<u32>;
 
+    /// The same, but it may stop at the first. One arming makes one event, so that saves a caller who
+    /// arms once for each wake-up the read that finds no more.
+    ///
+    /// # Errors
+    ///
+    /// As for [`take_events`](Self::take_events).
+    fn take_event(&mut self) -> Result<()> {
+        self.take_events().map(drop)
+    }
+
     /// How many entries it holds.
     fn capacity(&self) -> u32;
 

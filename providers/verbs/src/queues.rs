@@ -8,6 +8,7 @@ use std::{io, mem};
 use immring_core::provider::Fault;
 use rdma_core_sys::{self as sys, ibv_cq, ibv_qp, ibv_qp_attr, ibv_qp_attr_mask};
 
+use crate::channel::count_events;
 use crate::{CompletionChannel, Context, Error, ProtectionDomain, Result, Watch, os};
 
 /// Owns a completion queue of libibverbs', with its channel.
@@ -82,19 +83,27 @@ impl LibraryCq {
     ///
     /// [`Error::Os`] if the kernel refuses, or [`Error::Forked`] in a forked child.
     pub fn take_events(&self) -> Result<u32> {
+        count_events(|| self.take_event())
+    }
+
+    /// The same for at most one, and returns whether there was one.
+    ///
+    /// # Errors
+    ///
+    /// As for [`take_events`](Self::take_events).
+    pub fn take_event(&self) -> Result<bool> {
         let context = self.channel.context();
         context.generation().check()?;
-        let (verbs, mut events) = (context.verbs(), 0);
+        let verbs = context.verbs();
         let (mut cq, mut cookie) = (null_mut(), null_mut());
         // SAFETY: the channel is live, and serves only this queue.
-        while unsafe { (verbs.ibv_get_cq_event)(self.channel.as_ptr(), &mut cq, &mut cookie) } == 0
-        {
+        if unsafe { (verbs.ibv_get_cq_event)(self.channel.as_ptr(), &mut cq, &mut cookie) } == 0 {
             // SAFETY: the queue is live. Destroying it would wait for ever without this.
             unsafe { (verbs.ibv_ack_cq_events)(self.as_ptr(), 1) };
-            events += 1;
+            return Ok(true);
         }
         match io::Error::last_os_error() {
-            error if error.kind() == io::ErrorKind::WouldBlock => Ok(events),
+            error if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
             error => Err(Error::os("read completion events", error)),
         }
     }

@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use super::liveness::{Liveness, Verdict};
-use super::{Attempt, Call, Connection, Obstacle};
+use super::{Attempt, Call, Connection, Interest, Obstacle};
 use crate::Result;
+use crate::config::polled_cannot_wake;
 use crate::reactor::{Deadline, Sources, coarse_time};
 use crate::transport::{Completions, PeerState};
 
 /// How long a finished close waits for its last word to be confirmed, without a peer timeout.
 const LINGER: Duration = Duration::from_secs(5);
+/// Ticks are taken this often even if something is always ready.
+const LIGHT_LOOKS: u8 = 255;
 const WAKEUPS: Sources = Sources::COMPLETION.union(Sources::WAKE);
 
 impl Connection {
@@ -23,23 +26,58 @@ impl Connection {
         Ok(true)
     }
 
+    /// What is ready; if that is nothing, the descriptor becomes readable once this changes.
+    ///
+    /// An event loop calls this after each message. So once the queue is armed, further calls make no
+    /// system call for as long as something is ready.
+    #[inline]
+    pub(crate) fn ready_or_armed(&self, interest: Interest) -> Result<Interest> {
+        let Some(left) = self.state.light_looks.get().checked_sub(1) else {
+            return self.look_fully(interest);
+        };
+        let has_message = interest == Interest::READABLE && self.link.is_readable();
+        let ready = if has_message { interest } else { self.ready(interest) };
+        self.state.light_looks.set(if ready.is_empty() { 0 } else { left });
+        Ok(ready)
+    }
+
+    #[inline(never)]
+    fn look_fully(&self, interest: Interest) -> Result<Interest> {
+        self.check_wakeable()?;
+        self.take_events(Deadline::Now)?;
+        // mlx5 would wake at once for what is in the queue already.
+        _ = self.link.poll();
+        self.arm()?;
+        let ready = self.ready(interest);
+        self.state.light_looks.set(if ready.is_empty() { 0 } else { LIGHT_LOOKS });
+        Ok(ready)
+    }
+
+    pub(crate) fn check_wakeable(&self) -> Result<()> {
+        self.check_process()?;
+        if self.link.recv_mode().is_polled() { Err(polled_cannot_wake()) } else { Ok(()) }
+    }
+
     /// Waits for the descriptor until `deadline`, and takes all its events. A hub does that itself.
     pub(crate) fn take_events(&self, deadline: Deadline) -> Result<()> {
         if self.inbox.is_some() {
             return Ok(());
         }
-        self.handle(self.subscription.take_events(deadline, Sources::empty())?)
+        self.handle(self.reactor().take_sources(deadline, Sources::empty())?)
     }
 
     /// Looks for a disconnection or a tick, at most every few milliseconds. Wake-ups are left
     /// alone, because an event loop or another thread may be counting on them.
+    #[inline]
     pub(crate) fn check_on_peer(&self) -> Result<()> {
         let now = coarse_time();
-        if now == self.state.checked_at.replace(now) {
-            return Ok(());
-        }
-        let leave = if self.state.armed.get() { WAKEUPS } else { Sources::empty() };
-        self.handle(self.subscription.take_events(Deadline::Now, leave)?)?;
+        if now == self.state.checked_at.replace(now) { Ok(()) } else { self.check_on_peer_now() }
+    }
+
+    #[cold]
+    fn check_on_peer_now(&self) -> Result<()> {
+        let leave = if self.state.armed.get() { WAKEUPS } else { Sources::WAKE };
+        self.handle(self.reactor().take_sources(Deadline::Now, leave)?)?;
         // Whoever sleeps on the descriptor may have lost its reason to wake.
         if self.state.armed.get() && self.has_failed() {
             self.subscription.wake();
@@ -50,6 +88,7 @@ impl Connection {
     pub(crate) fn handle(&self, ready: Sources) -> Result<()> {
         if ready.intersects(WAKEUPS) {
             self.state.armed.set(false);
+            self.state.light_looks.set(0);
             // SAFETY: this reads events only, and runs none of the application's code.
             unsafe { self.link.with_queues(|_, cq| cq.take_wakeup()) }?;
         }

@@ -12,23 +12,19 @@ impl Connection {
     #[inline(always)]
     pub(crate) fn once<T>(&self, call: Call, attempt: impl FnOnce() -> Attempt<T>) -> Result<T> {
         self.check_process()?;
-        attempt().map_err(|obstacle| self.conclude_once(call, obstacle))
+        attempt().map_err(|obstacle| match obstacle {
+            Obstacle::WouldBlock => self.would_block(),
+            _ => self.conclude(call, obstacle),
+        })
     }
 
-    /// A caller that only ever tries must still learn of a dead peer. While messages flow, this
-    /// reads no clock.
+    /// A caller that only ever tries must still learn of a dead peer, whatever it sends meanwhile.
     #[inline(never)]
-    fn conclude_once(&self, call: Call, obstacle: Obstacle) -> Error {
-        if obstacle == Obstacle::WouldBlock && self.inbox.is_none() {
-            let stats = self.link.stats();
-            let traffic = stats.messages_sent.wrapping_add(stats.messages_received);
-            if traffic == self.state.traffic.replace(traffic)
-                && let Err(error) = self.check_on_peer()
-            {
-                return error;
-            }
-        }
-        self.conclude(call, obstacle)
+    fn would_block(&self) -> Error {
+        // It may go to sleep now, and be woken for events.
+        self.state.light_looks.set(0);
+        let checked = if self.inbox.is_none() { self.check_on_peer() } else { Ok(()) };
+        checked.err().unwrap_or(Error::WOULD_BLOCK)
     }
 
     /// The error with which `call` ends. If the obstacle is fatal, the channel is [cut](Self::cut).

@@ -59,8 +59,8 @@ struct State {
     liveness: Cell<Option<Liveness>>,
     /// The coarse time at which the peer was last checked on.
     checked_at: Cell<i64>,
-    /// The count of messages at the last call that would have blocked.
-    traffic: Cell<u64>,
+    /// How many more times an event loop may be answered without taking events.
+    light_looks: Cell<u8>,
     /// The failure, once the peer has been told of it.
     ended_by: OnceCell<Error>,
     refused_len: Cell<usize>,

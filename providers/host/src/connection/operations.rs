@@ -123,6 +123,7 @@ impl Connection {
         self.link.try_shutdown()
     }
 
+    #[inline]
     pub(crate) fn peer_has_shut_down(&self) -> bool {
         self.link.peer_has_shut_down()
     }

@@ -47,7 +47,7 @@ impl Progress {
         pool: Option<&mut Pool>,
     ) -> Result<bool> {
         if pool.is_none() {
-            subscription.take_events(Deadline::Now, Sources::empty())?;
+            subscription.reactor.take_sources(Deadline::Now, Sources::empty())?;
         }
         let queues = match &mut self.queues {
             Some(queues) => queues,

@@ -11,10 +11,11 @@ use slab::Slab;
 
 use super::connect::first_of;
 use super::descriptor;
+use super::spin::{Spin, Spinner};
 use super::wait::timed_out;
 use crate::connection::transfer::{Collector, Finished, Rejected, Transfer, TransferId};
 use crate::connection::{Acceptor, Call, Connection, Handshake};
-use crate::reactor::{Deadline, Owner, Pool, Sources, Subscription, coarse_time};
+use crate::reactor::{Deadline, Next, Owner, Pool, Sources, Subscription, coarse_time};
 use crate::transport::{Generation, waker};
 use crate::{Channel, Config, Error, ErrorKind, Result};
 
@@ -63,6 +64,7 @@ pub struct Hub {
     /// All but the readiness of channels, not yet reported.
     news: VecDeque<Event>,
     config: Config,
+    spinner: Spinner,
     next_serial: u64,
     until_round: u32,
     generation: Generation,
@@ -125,6 +127,7 @@ impl Hub {
             sources: Vec::new(),
             news: VecDeque::new(),
             config: config.clone(),
+            spinner: Spinner::new(config),
             next_serial: 0,
             until_round: EVENTS_PER_ROUND,
             generation: Generation::current(),
@@ -231,7 +234,7 @@ impl Hub {
     /// [`ErrorKind::TimedOut`] once `timeout` has passed.
     #[inline]
     pub fn wait(&mut self, timeout: Option<Duration>) -> Result<Event> {
-        self.next_event()?.map_or_else(|| self.block(Deadline::after(timeout)), Ok)
+        self.next_event()?.map_or_else(|| self.block(timeout), Ok)
     }
 
     /// Like [`wait`](Self::wait), but never blocks. In an event loop, call it until it would
@@ -251,19 +254,23 @@ impl Hub {
         }
     }
 
-    fn block(&mut self, deadline: Deadline) -> Result<Event> {
-        let spin_until = Deadline::after(self.config.spin());
-        let mut looked_at = None;
+    #[inline(never)]
+    fn block(&mut self, timeout: Option<Duration>) -> Result<Event> {
+        let (deadline, mut spinning, mut looked_at) =
+            (Deadline::after(timeout), self.spinner.start(), None);
         loop {
-            if !spin_until.has_passed() {
+            let spin = self.spinner.next(&mut spinning);
+            if spin != Spin::Over {
                 let now = coarse_time();
                 if looked_at.replace(now) != Some(now) || self.pool.has_armed() {
                     self.take_events(Deadline::Now)?;
                 }
+                spin.pause(false);
             } else if !self.pool.arm()? {
                 self.take_events(deadline)?;
             }
             if let Some(event) = self.next_event()? {
+                self.spinner.succeeded(&spinning);
                 return Ok(event);
             }
             if deadline.has_passed() {
@@ -272,6 +279,7 @@ impl Hub {
         }
     }
 
+    #[inline]
     fn next_event(&mut self) -> Result<Option<Event>> {
         self.generation.check()?;
         self.until_round -= 1;
@@ -280,21 +288,34 @@ impl Hub {
             self.until_round = EVENTS_PER_ROUND;
             self.take_events(Deadline::Now)?;
         }
-        if let Some(event) = self.news.pop_front() {
-            return Ok(Some(event));
-        }
-        let Some(index) = self.pool.next_ready(new_round)? else { return Ok(None) };
-        let Entry { serial, stage } = &self.entries[index];
-        let id = ChannelId { serial: *serial, index };
-        if let Stage::Open(channel) = stage {
-            // Credits keep flowing even if the application has nothing to do with this channel.
-            _ = channel.connection.poll();
-            if channel.connection.has_transfers() {
-                let outcomes = std::iter::from_fn(|| channel.connection.finish_claimed(None).ok());
+        if self.news.is_empty() { self.next_ready(new_round) } else { Ok(self.news.pop_front()) }
+    }
+
+    #[inline]
+    fn next_ready(&mut self, refresh: bool) -> Result<Option<Event>> {
+        loop {
+            let (index, is_ready) = match self.pool.next_ready(refresh)? {
+                Next::Ready(index) => (index, true),
+                Next::Neglected(index) => (index, false),
+                Next::Nothing => return Ok(None),
+            };
+            let Some(Entry { serial, stage: Stage::Open(channel) }) = self.entries.get(index)
+            else {
+                continue;
+            };
+            let (id, connection) = (ChannelId { serial: *serial, index }, &channel.connection);
+            if !is_ready || connection.has_transfers() {
+                // Credits and transfers go on even if the application has nothing to do with it.
+                _ = connection.poll();
+                let outcomes = std::iter::from_fn(|| connection.finish_claimed(None).ok());
                 self.news.extend(outcomes.map(|finished| Event::Finished(id, Box::new(finished))));
             }
+            if is_ready {
+                return Ok(Some(Event::Ready(id)));
+            } else if !self.news.is_empty() {
+                return Ok(self.news.pop_front());
+            }
         }
-        Ok(Some(Event::Ready(id)))
     }
 
     /// Takes the reactor's events, and returns whether there was any. One error loses no other.

@@ -9,6 +9,7 @@ pub(crate) mod listener;
 pub(crate) mod message;
 mod readiness;
 pub(crate) mod shared;
+mod spin;
 pub(crate) mod split;
 pub(crate) mod stream;
 #[cfg(feature = "tokio")]

@@ -6,9 +6,7 @@ use std::time::Duration;
 
 use super::descriptor;
 use super::wait::Clocks;
-use crate::config::polled_cannot_wake;
 use crate::connection::{Call, Obstacle};
-use crate::reactor::Deadline;
 use crate::{Channel, Interest, Result};
 
 impl Channel {
@@ -63,16 +61,10 @@ impl Channel {
     /// # Errors
     ///
     /// [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported) in polled mode.
+    #[inline]
     pub fn arm(&self, interest: Interest) -> Result<Interest> {
-        self.check_wakeable()?;
-        self.connection.take_events(Deadline::Now)?;
-        self.connection.arm()?;
-        Ok(self.connection.ready(interest))
-    }
-
-    pub(super) fn check_wakeable(&self) -> Result<()> {
         self.connection.check_process()?;
-        if self.recv_mode().is_polled() { Err(polled_cannot_wake()) } else { Ok(()) }
+        self.connection.ready_or_armed(interest)
     }
 }
 

@@ -61,7 +61,21 @@ struct Halves {
 }
 
 impl Halves {
-    #[inline]
+    /// [`block`](Self::block), for an attempt that is worth inlining.
+    #[inline(always)]
+    fn block_rarely<'a, T>(
+        &'a self,
+        call: Call,
+        line: impl FnOnce() -> Line,
+        attempt: impl Fn(&Locked<'a>) -> Attempt<T>,
+    ) -> Result<T> {
+        match self.shared.at_once(&attempt) {
+            Some(value) => Ok(value),
+            None => self.block(call, line(), attempt),
+        }
+    }
+
+    #[inline(never)]
     fn block<'a, T>(
         &'a self,
         call: Call,
@@ -74,7 +88,10 @@ impl Halves {
         } else {
             Err(Obstacle::WouldBlock)
         } {
-            Ok(value) => Ok(Ok(value)),
+            Ok(value) => {
+                locked.channel.succeeded(&clocks);
+                Ok(Ok(value))
+            }
             Err(obstacle) => locked.channel.plan_pause(obstacle, &mut clocks).map(Err),
         };
         self.shared.waiters.block(&mut turn.1, || self.shared.lock(), attempt, &self.interrupt)
@@ -90,8 +107,14 @@ pub struct Sender(Arc<Halves>);
 
 impl Sender {
     /// See [`Channel::send`].
+    #[inline]
     pub fn send(&self, message: &[u8]) -> Result<()> {
-        self.0.block(Call::Send, self.0.shared.line_for(message.len()), |it| it.send(message))
+        self.0.block_rarely(
+            Call::Send,
+            || self.0.shared.line_for(message.len()),
+            #[inline(always)]
+            |it| it.send(message),
+        )
     }
 
     /// See [`Channel::try_send`].
@@ -242,8 +265,9 @@ pub struct Receiver(Arc<Halves>);
 
 impl Receiver {
     /// See [`Channel::recv`].
+    #[inline]
     pub fn recv(&self) -> Result<Option<SharedMessage<'_>>> {
-        self.0.block(Call::Receive, Line::Receive, Locked::recv_shared)
+        self.0.block_rarely(Call::Receive, || Line::Receive, Locked::recv_shared)
     }
 
     /// See [`Channel::try_recv`].

@@ -81,20 +81,22 @@ impl StreamReader {
 macro_rules! impl_reading {
     ($type:ty, $source:ident) => {
         impl Read for $type {
+            #[inline]
             fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-                let mut count = self.rest.read(out);
-                while count == 0 && !out.is_empty() {
+                while self.rest.is_empty() && !out.is_empty() {
                     let Some(message) = self.$source.recv()? else { break };
-                    count = self.rest.take(&message, out);
+                    if let count @ 1.. = self.rest.take(&message, out) {
+                        return Ok(count);
+                    }
                 }
-                Ok(count)
+                Ok(self.rest.read(out))
             }
         }
 
         /// The buffer is a private copy, since the peer can write to the ring.
         impl BufRead for $type {
             fn fill_buf(&mut self) -> io::Result<&[u8]> {
-                while self.rest.bytes().is_empty() {
+                while self.rest.is_empty() {
                     let Some(message) = self.$source.recv()? else { break };
                     self.rest.take(&message, &mut []);
                 }
@@ -111,6 +113,7 @@ macro_rules! impl_reading {
 macro_rules! impl_writing {
     ($type:ty $(, $sink:ident)?) => {
         impl Write for $type {
+            #[inline]
             fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
                 let sink = &*self;
                 $(let sink = &sink.$sink;)?
@@ -145,6 +148,7 @@ impl_writing!(Stream, channel);
 impl_writing!(Sender);
 
 /// As much of `bytes` as one message carries.
+#[inline]
 pub(super) fn first_chunk(bytes: &[u8], max_message: usize) -> &[u8] {
     &bytes[..bytes.len().min(max_message)]
 }
@@ -174,6 +178,11 @@ pub(super) struct Rest {
 }
 
 impl Rest {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.consumed == self.copy.len()
+    }
+
     pub(super) fn bytes(&self) -> &[u8] {
         &self.copy[self.consumed..]
     }
@@ -190,19 +199,18 @@ impl Rest {
     }
 
     /// Copies what fits to `out`, and keeps the rest in place of the empty old one.
+    #[inline(always)]
     pub(super) fn take(&mut self, message: &Message<'_>, out: &mut [u8]) -> usize {
         let count = message.copy_to(0, out);
-        self.copy.resize(message.len() - count, 0);
-        self.consumed = 0;
-        message.copy_to(count, &mut self.copy);
+        if count < message.len() {
+            self.copy.resize(message.len() - count, 0);
+            self.consumed = 0;
+            message.copy_to(count, &mut self.copy);
+        }
         count
     }
 
     pub(super) fn check_empty(&self) -> Result<()> {
-        if self.bytes().is_empty() {
-            Ok(())
-        } else {
-            Err(Error::from(Obstacle::Unread).during("close"))
-        }
+        if self.is_empty() { Ok(()) } else { Err(Error::from(Obstacle::Unread).during("close")) }
     }
 }

@@ -4,27 +4,27 @@
 
 use std::cell::Cell;
 use std::time::Duration;
-use std::{hint, thread};
 
+use super::spin::{Spin, Spinner, Spinning};
 use crate::connection::{Attempt, Call, Obstacle};
 use crate::reactor::Deadline;
 use crate::{Channel, Config, Error, ErrorKind, Result};
 
-/// A longer spin looks out for a dead peer meanwhile. A shorter one saves the system call.
-const BRIEF_SPIN: Duration = Duration::from_millis(10);
-
 /// How a channel's calls wait.
 #[derive(Debug)]
 pub(super) struct Waiting {
-    /// How long to spin before sleeping. `None` never sleeps.
-    spin: Option<Duration>,
+    spinner: Spinner,
     pub(super) send_timeout: Cell<Option<Duration>>,
     pub(super) recv_timeout: Cell<Option<Duration>>,
 }
 
 impl Waiting {
     pub(super) fn new(config: &Config) -> Self {
-        Self { spin: config.spin(), send_timeout: Cell::new(None), recv_timeout: Cell::new(None) }
+        Self {
+            spinner: Spinner::new(config),
+            send_timeout: Cell::new(None),
+            recv_timeout: Cell::new(None),
+        }
     }
 }
 
@@ -34,8 +34,7 @@ pub(super) struct Clocks {
     call: Call,
     /// In place of the channel's.
     timeout: Option<Option<Duration>>,
-    /// The end of the call, and of its spinning.
-    deadlines: Option<(Deadline, Deadline)>,
+    running: Option<(Deadline, Spinning)>,
 }
 
 impl Clocks {
@@ -47,7 +46,7 @@ impl Clocks {
 impl From<Call> for Clocks {
     #[inline(always)]
     fn from(call: Call) -> Self {
-        Self { call, timeout: None, deadlines: None }
+        Self { call, timeout: None, running: None }
     }
 }
 
@@ -56,14 +55,6 @@ impl From<Call> for Clocks {
 pub(super) struct Pause {
     pub(super) spin: Spin,
     pub(super) deadline: Deadline,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Spin {
-    /// As a prelude to sleep. On a busy machine, yielding would give away a whole time slice.
-    Brief,
-    Long,
-    Over,
 }
 
 impl Channel {
@@ -78,7 +69,10 @@ impl Channel {
         let mut clocks = clocks.into();
         loop {
             match attempt() {
-                Ok(value) => return Ok(value),
+                Ok(value) => {
+                    self.succeeded(&clocks);
+                    return Ok(value);
+                }
                 Err(obstacle) => self.pause(obstacle, &mut clocks)?,
             }
         }
@@ -96,13 +90,17 @@ impl Channel {
     #[inline(never)]
     fn pause(&self, obstacle: Obstacle, clocks: &mut Clocks) -> Result<()> {
         let Pause { spin, deadline } = self.plan_pause(obstacle, clocks)?;
-        match spin {
-            Spin::Long if self.connection.device.needs_cpu => thread::yield_now(),
-            Spin::Brief | Spin::Long => hint::spin_loop(),
-            Spin::Over if self.connection.arm()? => {}
-            Spin::Over => self.connection.take_events(deadline)?,
+        if spin != Spin::Over {
+            spin.pause(self.connection.device.needs_cpu);
+        } else if !self.connection.arm()? {
+            self.connection.take_events(deadline)?;
         }
         Ok(())
+    }
+
+    #[inline]
+    pub(super) fn succeeded(&self, clocks: &Clocks) {
+        clocks.running.iter().for_each(|(_, spinning)| self.waiting.spinner.succeeded(spinning));
     }
 
     /// Fails if the call is over.
@@ -114,24 +112,20 @@ impl Channel {
         if obstacle != Obstacle::WouldBlock || connection.inbox.is_some() {
             return Err(connection.conclude(call, obstacle));
         }
-        let (deadline, spin_until) = *clocks.deadlines.get_or_insert_with(|| {
+        let &mut (deadline, ref mut spinning) = clocks.running.get_or_insert_with(|| {
             let own =
                 if call == Call::Receive { &waiting.recv_timeout } else { &waiting.send_timeout };
-            (Deadline::after(clocks.timeout.unwrap_or(own.get())), Deadline::after(waiting.spin))
+            (Deadline::after(clocks.timeout.unwrap_or(own.get())), waiting.spinner.start())
         });
         if deadline.has_passed() {
             // A caller whose timeouts are all short must learn of a dead peer too.
             connection.check_on_peer()?;
             return Err(timed_out().during(call.action()));
         }
-        let spin = if spin_until.has_passed() {
-            Spin::Over
-        } else if waiting.spin.is_some_and(|spin| spin <= BRIEF_SPIN) {
-            Spin::Brief
-        } else {
+        let spin = waiting.spinner.next(spinning);
+        if spin == Spin::Long {
             connection.check_on_peer()?;
-            Spin::Long
-        };
+        }
         Ok(Pause { spin, deadline })
     }
 }

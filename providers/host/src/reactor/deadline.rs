@@ -20,6 +20,7 @@ pub(crate) enum Deadline {
 }
 
 impl Deadline {
+    #[inline]
     pub(crate) fn after(timeout: Option<Duration>) -> Self {
         match timeout {
             Some(Duration::ZERO) => Self::Now,
@@ -64,6 +65,7 @@ fn wait_for(fd: impl AsFd, readiness: PollFlags, deadline: Deadline) -> io::Resu
 }
 
 /// A number that changes every few milliseconds, and costs a few loads to read.
+#[inline]
 pub(crate) fn coarse_time() -> i64 {
     let now = clock_gettime(ClockId::MonotonicCoarse);
     now.tv_sec << 30 | now.tv_nsec

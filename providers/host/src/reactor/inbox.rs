@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use immring_core::provider::{Completion, CompletionQueue, Fault};
+use immring_core::provider::{Completion, CompletionQueue, Event, Fault, Imm};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
@@ -40,11 +40,12 @@ pub(super) struct Queue {
 pub(super) struct Inboxes {
     inboxes: Slab<Inbox>,
     ready: VecDeque<usize>,
+    last_ready: Option<usize>,
 }
 
 #[derive(Debug)]
-struct Inbox {
-    completions: VecDeque<Completion>,
+pub(super) struct Inbox {
+    completions: VecDeque<Event>,
     reader: Reader,
     listed: bool,
 }
@@ -56,24 +57,30 @@ enum Reader {
 }
 
 impl Queue {
-    /// Moves one completion to its inbox. One that has none is from a queue pair that is gone.
-    fn sort_one(&mut self, inboxes: &mut Inboxes) -> bool {
-        let Some(completion) = self.cq.poll() else { return false };
-        if let Some(&inbox) = self.routes.get(&completion.queue) {
-            inboxes.inboxes[inbox].completions.push_back(completion);
-            inboxes.list(inbox);
-        }
+    /// Moves every completion to its inbox, and returns whether there was any. One that has none is
+    /// from a queue pair that is gone.
+    #[inline]
+    pub(super) fn sort_all(&mut self, inboxes: &mut Inboxes) -> bool {
+        let Some(first) = self.cq.poll() else { return false };
+        self.sort_from(first, inboxes);
         true
     }
 
-    /// Returns whether there was any.
-    pub(super) fn sort_all(&mut self, inboxes: &mut Inboxes) -> bool {
-        std::iter::from_fn(|| self.sort_one(inboxes).then_some(())).count() > 0
+    #[inline(never)]
+    fn sort_from(&mut self, first: Completion, inboxes: &mut Inboxes) {
+        let mut next = Some(first);
+        while let Some(completion) = next {
+            if let Some(&index) = self.routes.get(&completion.queue) {
+                inboxes.list(index).completions.push_back(completion.event);
+            }
+            next = self.cq.poll();
+        }
     }
 }
 
 impl Inboxes {
-    pub(super) fn list(&mut self, index: usize) {
+    #[inline]
+    pub(super) fn list(&mut self, index: usize) -> &mut Inbox {
         let inbox = &mut self.inboxes[index];
         match &inbox.reader {
             Reader::Handshake(watcher) => watcher.wake(),
@@ -83,6 +90,7 @@ impl Inboxes {
                 self.ready.push_back(index);
             }
         }
+        inbox
     }
 
     /// Gives an inbox to the channel that its handshake has become, and lists it.
@@ -91,17 +99,31 @@ impl Inboxes {
         self.list(index);
     }
 
+    #[inline]
     pub(super) fn next_ready(&mut self) -> Option<usize> {
         while let Some(index) = self.ready.pop_front() {
             // The inbox may have gone, and its place been taken, since it was listed.
             if let Some(Inbox { reader: Reader::Channel(channel), listed: listed @ true, .. }) =
                 self.inboxes.get_mut(index)
             {
-                *listed = false;
+                (*listed, self.last_ready) = (false, Some(index));
                 return Some(*channel);
             }
         }
         None
+    }
+
+    /// The channel that was last ready, if it has left its completions alone.
+    #[inline]
+    pub(super) fn take_neglected(&mut self) -> Option<usize> {
+        match self.inboxes.get(self.last_ready.take()?)? {
+            Inbox { reader: Reader::Channel(channel), completions, .. }
+                if !completions.is_empty() =>
+            {
+                Some(*channel)
+            }
+            _ => None,
+        }
     }
 }
 
@@ -148,12 +170,18 @@ impl Member {
 unsafe impl CompletionQueue for Member {
     fn poll(&mut self) -> Option<Completion> {
         let Queues { queues, inboxes, .. } = &mut *lock(&self.shared);
-        loop {
-            let completion = inboxes.inboxes[self.inbox].completions.pop_front();
-            if completion.is_some() || !queues[self.queue].sort_one(inboxes) {
-                return completion;
-            }
+        let mut event = inboxes.inboxes[self.inbox].completions.pop_front();
+        if event.is_none() && queues[self.queue].sort_all(inboxes) {
+            event = inboxes.inboxes[self.inbox].completions.pop_front();
         }
+        Some(Completion { queue: self.number?, event: event? })
+    }
+
+    fn poll_immediate(&mut self, _: u32) -> Option<Imm> {
+        let inbox = &mut lock(&self.shared).inboxes.inboxes[self.inbox].completions;
+        let &Event::Immediate(imm) = inbox.front()? else { return None };
+        inbox.pop_front();
+        Some(imm)
     }
 
     /// The hub arms the queue before it sleeps.

@@ -19,7 +19,7 @@ use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerF
 use slab::Slab;
 
 pub(crate) use self::deadline::{Deadline, coarse_time, wait_readable, wait_writable};
-pub(crate) use self::pool::Pool;
+pub(crate) use self::pool::{Next, Pool};
 pub(crate) use self::subscription::Subscription;
 use crate::transport::Generation;
 use crate::{Error, Result, lock};
@@ -96,8 +96,9 @@ impl Reactor {
         Ok(Arc::new(reactor))
     }
 
-    /// Waits until `deadline` for the first of up to `N` descriptors, and takes their events, except
-    /// those in `leave`. `report` runs under the lock, so it only takes note.
+    /// Waits until `deadline` for the first of up to `N` descriptors, and takes their events.
+    /// Those in `leave` stay, and are reported as news of the connection. `report` runs under the
+    /// lock, so it only takes note.
     pub(crate) fn take_events<const N: usize>(
         &self,
         deadline: Deadline,
@@ -115,7 +116,7 @@ impl Reactor {
         for key in events[..count].iter().map(|event| event.data.u64()) {
             let (state, source) = (&mut *lock(&self.state), Sources::from_bits_retain(key as u8));
             match source {
-                _ if leave.contains(source) => {}
+                _ if leave.contains(source) => report(Owner::Itself, Sources::CONNECTION),
                 Sources::WAKE => self.take_wakes(state, &mut report),
                 Sources::TIMER => self.take_expiries(state, &mut report)?,
                 _ => {
@@ -125,6 +126,13 @@ impl Reactor {
             }
         }
         Ok(())
+    }
+
+    /// The same for a reactor that serves one connection.
+    pub(crate) fn take_sources(&self, deadline: Deadline, leave: Sources) -> Result<Sources> {
+        let mut ready = Sources::empty();
+        self.take_events::<8>(deadline, leave, |_, source| ready |= source)?;
+        Ok(ready)
     }
 
     fn take_wakes(&self, state: &mut State, mut report: impl FnMut(Owner, Sources)) {

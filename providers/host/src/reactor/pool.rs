@@ -15,6 +15,14 @@ const QUEUE_ENTRIES: u32 = 32_767;
 /// With more queues than this to poll, one that is found empty is armed, and left alone.
 const MAX_IDLE_AWAKE: usize = 8;
 
+/// What a hub does next, for the channel with that index.
+pub(crate) enum Next {
+    Ready(usize),
+    /// It was reported, and the application has not polled it.
+    Neglected(usize),
+    Nothing,
+}
+
 #[derive(Debug)]
 pub(crate) struct Pool {
     shared: Arc<Mutex<Queues>>,
@@ -59,13 +67,24 @@ impl Pool {
 
     /// The channel that has been ready for longest. It polls the queues only when it knows of
     /// none, or if `refresh`.
-    pub(crate) fn next_ready(&self, refresh: bool) -> Result<Option<usize>> {
+    #[inline]
+    pub(crate) fn next_ready(&self, refresh: bool) -> Result<Next> {
         let shared = &mut *lock(&self.shared);
-        if !refresh && let Some(channel) = shared.inboxes.next_ready() {
-            return Ok(Some(channel));
+        if let Some(channel) = shared.inboxes.take_neglected() {
+            return Ok(Next::Neglected(channel));
         }
-        sweep(shared, shared.awake.len() > MAX_IDLE_AWAKE)?;
-        Ok(shared.inboxes.next_ready())
+        if !refresh && let Some(channel) = shared.inboxes.next_ready() {
+            return Ok(Next::Ready(channel));
+        }
+        if shared.awake.len() > MAX_IDLE_AWAKE {
+            arm_empty(shared)?;
+        } else {
+            shared
+                .awake
+                .iter()
+                .for_each(|&index| _ = shared.queues[index].sort_all(&mut shared.inboxes));
+        }
+        Ok(shared.inboxes.next_ready().map_or(Next::Nothing, Next::Ready))
     }
 
     /// Arms the queues that are empty, and returns whether any was awake. If none was, every later
@@ -73,7 +92,7 @@ impl Pool {
     pub(crate) fn arm(&self) -> Result<bool> {
         let shared = &mut *lock(&self.shared);
         let any = !shared.awake.is_empty();
-        sweep(shared, true).map(|()| any)
+        arm_empty(shared).map(|()| any)
     }
 
     /// Whether some completions would show only through the reactor.
@@ -127,12 +146,13 @@ impl Pool {
     }
 }
 
-/// Polls the queues that are awake. One that is armed is polled once more, so it misses nothing.
-fn sweep(Queues { queues, awake, inboxes }: &mut Queues, arm_empty: bool) -> Result<()> {
+/// Polls the queues that are awake, and arms the empty ones. Those are polled once more, so that
+/// they miss nothing.
+fn arm_empty(Queues { queues, awake, inboxes }: &mut Queues) -> Result<()> {
     let mut result = Ok(());
     awake.retain(|&index| {
         let queue = &mut queues[index];
-        if !queue.sort_all(inboxes) && arm_empty {
+        if !queue.sort_all(inboxes) {
             let armed = queue.cq.arm();
             (queue.armed, result) = (armed.is_ok(), result.and(armed));
             queue.sort_all(inboxes);

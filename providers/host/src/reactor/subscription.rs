@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::epoll;
 
-use super::{Deadline, Owner, Reactor, Sources, Subscriber, modulo};
+use super::{Owner, Reactor, Sources, Subscriber, modulo};
 use crate::transport::Watcher;
 use crate::{Result, lock};
 
@@ -28,13 +28,6 @@ impl Subscription {
     /// One with a reactor to itself.
     pub(crate) fn alone() -> Result<Self> {
         Ok(Self::new(&Reactor::new()?, Owner::Channel(0)))
-    }
-
-    /// For one that is [alone](Self::alone): see [`Reactor::take_events`].
-    pub(crate) fn take_events(&self, deadline: Deadline, leave: Sources) -> Result<Sources> {
-        let mut ready = Sources::empty();
-        self.reactor.take_events::<8>(deadline, leave, |_, source| ready |= source)?;
-        Ok(ready)
     }
 
     pub(crate) fn set_owner(&self, owner: Owner) {

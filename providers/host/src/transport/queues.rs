@@ -282,8 +282,8 @@ impl Completions for AnyCq {
     fn take_wakeup(&mut self) -> Result<()> {
         match &mut self.0 {
             #[cfg(mlx5)]
-            Cq::Mlx5(cq) => _ = cq.take_events()?,
-            Cq::Rdma(cq) => _ = cq.take_events()?,
+            Cq::Mlx5(cq) => cq.take_event()?,
+            Cq::Rdma(cq) => cq.take_event()?,
             Cq::Other(cq) => cq.take_wakeup()?,
         }
         Ok(())

@@ -25,7 +25,7 @@ mod sync {
 }
 
 mod front {
-    pub(crate) use crate::model as wait;
+    pub(crate) use crate::{model as spin, model as wait};
 }
 
 use std::sync::Arc;

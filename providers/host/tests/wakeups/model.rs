@@ -62,12 +62,23 @@ impl Wake for Device {
     }
 }
 
-pub(crate) fn wait_readable(device: &Device, _: Deadline) -> Result<()> {
-    let mut state = device.state.lock().unwrap();
-    while !state.readable {
-        state = device.became_readable.wait(state).unwrap();
+pub(crate) struct Sources;
+
+impl Sources {
+    pub(crate) fn empty() -> Self {
+        Self
     }
-    Ok(())
+}
+
+impl Device {
+    /// Returns whether there was a wake-up to take.
+    pub(crate) fn take_sources(&self, deadline: Deadline, _: Sources) -> Result<bool> {
+        let mut state = self.state.lock().unwrap();
+        while !state.readable && matches!(deadline, Deadline::Never) {
+            state = self.became_readable.wait(state).unwrap();
+        }
+        Ok(std::mem::take(&mut state.readable))
+    }
 }
 
 pub(crate) struct Connection {
@@ -99,10 +110,13 @@ impl Connection {
         Ok(had_to)
     }
 
-    pub(crate) fn take_events(&self, _: Deadline) -> Result<()> {
-        if std::mem::take(&mut self.device.state.lock().unwrap().readable) {
-            self.armed.set(false);
-        }
+    #[cfg(feature = "tokio")]
+    pub(crate) fn take_events(&self, deadline: Deadline) -> Result<()> {
+        self.handle(self.device.take_sources(deadline, Sources)?)
+    }
+
+    pub(crate) fn handle(&self, woken: bool) -> Result<()> {
+        self.armed.update(|armed| armed && !woken);
         Ok(())
     }
 
@@ -113,6 +127,7 @@ impl Connection {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Deadline {
+    #[cfg(feature = "tokio")]
     Now,
     Never,
 }

@@ -79,6 +79,13 @@ impl DeviceCq for Mlx5CompletionQueue<HostedCq> {
         Ok(events)
     }
 
+    fn take_event(&mut self) -> Result<()> {
+        if self.platform().cq.take_event()? {
+            self.event_received();
+        }
+        Ok(())
+    }
+
     fn capacity(&self) -> u32 {
         self.platform().cq.capacity()
     }

@@ -70,7 +70,16 @@ impl KernelCq {
     /// [`Error::Os`](crate::Error::Os) if the kernel refuses, or
     /// [`Error::Forked`](crate::Error::Forked) in a forked child.
     pub fn take_events(&self) -> Result<u32> {
-        self.channel.take_raw_events()
+        crate::channel::count_events(|| self.take_event())
+    }
+
+    /// The same for at most one, and returns whether there was one.
+    ///
+    /// # Errors
+    ///
+    /// As for [`take_events`](Self::take_events).
+    pub fn take_event(&self) -> Result<bool> {
+        self.channel.take_raw_event()
     }
 
     /// Its asynchronous failures.

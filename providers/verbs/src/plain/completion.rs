@@ -54,6 +54,10 @@ impl DeviceCq for PlainCq {
         self.0.take_events()
     }
 
+    fn take_event(&mut self) -> Result<()> {
+        self.0.take_event().map(drop)
+    }
+
     fn capacity(&self) -> u32 {
         self.0.capacity()
     }

@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 pub(super) use self::waiters::{Line, Place, Waiters};
 use crate::connection::{Attempt, Connection};
 use crate::transport::Generation;
-use crate::{Channel, Domain, Message, Result, Slot, Stats, lock};
+use crate::{Channel, Domain, Error, Message, Result, Slot, Stats, lock};
 
 #[derive(Debug)]
 pub(super) struct SharedChannel {
@@ -55,8 +55,23 @@ impl SharedChannel {
     /// Fails in a forked child, where a thread that no longer exists may hold the lock.
     #[inline]
     pub(super) fn lock(&self) -> Result<Locked<'_>> {
-        self.generation.check()?;
-        Ok(Locked { owner: self, channel: lock(&self.channel) })
+        self.lock_in_parent().ok_or_else(Error::forked)
+    }
+
+    #[inline(always)]
+    fn lock_in_parent(&self) -> Option<Locked<'_>> {
+        self.generation.is_current().then(|| Locked { owner: self, channel: lock(&self.channel) })
+    }
+
+    /// The usual case: nobody is waiting, and the first attempt succeeds. Any obstacle is left for
+    /// the attempt to meet again.
+    #[inline(always)]
+    pub(super) fn at_once<'a, T>(
+        &'a self,
+        attempt: impl FnOnce(&Locked<'a>) -> Attempt<T>,
+    ) -> Option<T> {
+        let locked = self.lock_in_parent()?;
+        if self.waiters.is_empty() { attempt(&locked).ok() } else { None }
     }
 
     #[inline]
@@ -95,7 +110,7 @@ impl Deref for Locked<'_> {
 
 impl<'a> Locked<'a> {
     /// The message must not be dropped while the lock is held.
-    #[inline]
+    #[inline(always)]
     pub(super) fn recv_shared(&self) -> Attempt<Option<SharedMessage<'a>>> {
         Ok(self.recv()?.map(|message| {
             // SAFETY: the channel stays in place while its owner is borrowed, and nothing borrows
@@ -129,14 +144,16 @@ unsafe impl Sync for SharedMessage<'_> {}
 impl<'a> Deref for SharedMessage<'a> {
     type Target = Message<'a>;
 
+    #[inline]
     fn deref(&self) -> &Message<'a> {
         &self.message
     }
 }
 
 impl Drop for SharedMessage<'_> {
+    #[inline]
     fn drop(&mut self) {
-        let Ok(connection) = self.owner.lock() else { return };
+        let Some(connection) = self.owner.lock_in_parent() else { return };
         // SAFETY: it is not used again.
         unsafe { ManuallyDrop::drop(&mut self.message) };
         // Whoever sleeps may be waiting for just this: for a close, or for the peer to have room.

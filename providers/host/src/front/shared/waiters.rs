@@ -16,8 +16,11 @@ use std::task::Waker;
 use super::sync::{AtomicBool, AtomicUsize, Mutex, MutexGuard, thread};
 use crate::Result;
 use crate::connection::Connection;
-use crate::front::wait::{Pause, Spin};
-use crate::reactor::{Deadline, wait_readable};
+use crate::front::spin::Spin;
+use crate::front::wait::Pause;
+#[cfg(feature = "tokio")]
+use crate::reactor::Deadline;
+use crate::reactor::Sources;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Line {
@@ -105,12 +108,12 @@ impl Waiters {
                 self.stand(place, Sleeper::Waker(interrupt.clone()));
                 let reactor = guard.reactor().clone();
                 drop(guard);
-                let slept = wait_readable(&*reactor, deadline);
+                let ready = reactor.take_sources(deadline, Sources::empty());
                 guard = lock()?;
                 self.watched.store(false, Relaxed);
                 self.stand(place, Sleeper::Spinning);
                 self.wake_first();
-                slept.and_then(|()| guard.take_events(Deadline::Now))?;
+                guard.handle(ready?)?;
             }
         }
     }
@@ -147,12 +150,15 @@ impl Waiters {
     #[inline]
     pub(crate) fn leave(&self, place: &mut Place) {
         if let Some(ticket) = place.ticket.take() {
-            let own =
-                self.take(place.line, |line| line.binary_search_by_key(&ticket, |it| it.0).ok());
-            drop(own);
-            if place.line != Line::Unordered {
-                self.wake_one(place.line);
-            }
+            self.pass_on(place.line, ticket);
+        }
+    }
+
+    #[inline(never)]
+    fn pass_on(&self, line: Line, ticket: u64) {
+        drop(self.take(line, |line| line.binary_search_by_key(&ticket, |it| it.0).ok()));
+        if line != Line::Unordered {
+            self.wake_one(line);
         }
     }
 
@@ -171,6 +177,7 @@ impl Waiters {
         }
     }
 
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.count.load(Relaxed) == 0
     }

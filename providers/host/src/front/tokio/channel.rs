@@ -45,7 +45,7 @@ impl Channel {
     ///
     /// Outside a runtime with I/O enabled, as tokio's own sockets do.
     pub fn from_std(channel: crate::Channel) -> Result<Self> {
-        channel.check_wakeable()?;
+        channel.connection.check_wakeable()?;
         let descriptor = register(channel.connection.reactor().clone())?;
         let shared = SharedChannel::new(channel);
         Ok(Self { descriptor, wake_first: shared.waiters.clone().into(), shared })
@@ -140,7 +140,7 @@ impl Channel {
         poll_fn(|context| self.poll(context, call, &mut turn.1, &mut attempt)).await
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll<'a, T>(
         &'a self,
         context: &mut Context<'_>,
@@ -150,6 +150,25 @@ impl Channel {
     ) -> Poll<Result<T>> {
         // Without this, a task whose messages never run out would never let another run.
         let budget = ready!(coop::poll_proceed(context));
+        // The slices of dropped futures go home as soon as any call finds them done.
+        let mut attempt = |locked: &Locked<'a>| attempt(locked).inspect(|_| locked.reap());
+        let result = match self.shared.at_once(&mut attempt) {
+            Some(value) => Ok(value),
+            None => ready!(self.poll_in_line(context, call, place, attempt)),
+        };
+        self.shared.waiters.leave(place);
+        budget.made_progress();
+        Poll::Ready(result)
+    }
+
+    #[inline(never)]
+    fn poll_in_line<'a, T>(
+        &'a self,
+        context: &mut Context<'_>,
+        call: Call,
+        place: &mut Place,
+        mut attempt: impl FnMut(&Locked<'a>) -> Attempt<T>,
+    ) -> Poll<Result<T>> {
         let locked = self.shared.lock()?;
         let attempt = || match attempt(&locked) {
             Err(Obstacle::WouldBlock) if call == Call::Receive => {
@@ -163,14 +182,7 @@ impl Channel {
                 self.descriptor.poll_read_ready(&mut Context::from_waker(&self.wake_first));
             readable.map_ok(|mut guard| guard.clear_ready()).map_err(reactor_error)
         };
-        let result =
-            ready!(self.shared.waiters.poll(place, &locked, attempt, readable, context.waker()));
-        // The slices of dropped futures go home as soon as any call finds them done.
-        locked.reap();
-        drop(locked);
-        self.shared.waiters.leave(place);
-        budget.made_progress();
-        Poll::Ready(result)
+        self.shared.waiters.poll(place, &locked, attempt, readable, context.waker())
     }
 }
 
