@@ -20,6 +20,8 @@ struct Contest {
     /// Of several, the one with the best median counts.
     peers: &'static [&'static str],
     target: Target,
+    /// How many times the usual rounds it takes.
+    repeats: usize,
 }
 
 const WRITES: &str = "ib_write_bw -s 64 -n 8192 -N -I 64 -l 64 -Q 64 -t 512";
@@ -27,6 +29,7 @@ const SENDS: &str = "ib_send_bw -s 64 -n 8192 -N -I 64 -l 64 -Q 64";
 const SINGLE_SENDS: &str = "ib_send_bw -s 64 -n 6000 -N -I 64 -Q 64";
 const LARGE_WRITES: &str = "ib_write_bw -s 65536 -n 600 -N -t 8";
 const SEND_LATENCY: &str = "ib_send_lat -s 64 -n 1500 -I 64";
+const SPINNING: &str = "immring perf lat --size 64 --count 1500 --wait spin";
 const STREAM: &str = "rstream -S 64 -C 2000 -I 1 -T b";
 const STREAM_LATENCY: [&str; 2] = ["rstream -S 64 -C 1 -I 1500", "rstream -S 64 -C 1 -I 1500 -T a"];
 
@@ -34,25 +37,28 @@ const STREAM_LATENCY: [&str; 2] = ["rstream -S 64 -C 1 -I 1500", "rstream -S 64 
 #[rustfmt::skip]
 fn contests(device: Device) -> Vec<Contest> {
     let contest = |work, statistic, ours: &str, flags: &str, peers, target| {
-        Contest { work, statistic, ours: format!("{ours} {flags}"), peers, target }
+        Contest { work, statistic, ours: format!("{ours} {flags}"), peers, target, repeats: 1 }
     };
     let (spin, roomy) = ("--wait spin", "--ring-size 2MiB --batch 8");
     let coalesced = contest("64 B, coalesced", Rate, COALESCED, "", &[WRITES, SENDS, STREAM], AtLeast(10.0));
     let large = contest("64 KiB", Rate, LARGE, roomy, &[LARGE_WRITES], AtLeast(0.9));
     let mean = contest("64 B latency, mean", Mean, LATENCY, spin, &STREAM_LATENCY, AtMost(0.8));
     let flushed = |peers, target| contest("64 B, one by one", Rate, FLUSHED, "", peers, target);
+    // One median differs from the next by more than these rows' margins.
+    let close = |contest| Contest { repeats: 3, ..contest };
+    let default = close(contest("64 B latency, median, default flags", Median, LATENCY, "", &[SPINNING], AtMost(1.2)));
     if device == RXE {
-        let median = contest("64 B latency, median", Median, LATENCY, spin, &[SEND_LATENCY], AtMost(1.1));
-        vec![coalesced, flushed(&[SINGLE_SENDS], AtLeast(0.9)), large, median, mean]
+        let median = close(contest("64 B latency, median", Median, LATENCY, spin, &[SEND_LATENCY], AtMost(1.1)));
+        vec![coalesced, flushed(&[SINGLE_SENDS], AtLeast(0.9)), large, median, mean, default]
     } else {
-        vec![coalesced, flushed(&[STREAM], AtLeast(1.0)), large, mean]
+        vec![coalesced, flushed(&[STREAM], AtLeast(1.0)), large, mean, default]
     }
 }
 
 pub(super) fn table(bench: &Bench<'_>, device: Device) -> Result<Table> {
     let rows = contests(device).into_iter().map(|contest| contest.hold(bench, device));
     Ok(Table {
-        title: format!("{} in the guest, median of {} ratios", device.name, bench.rounds),
+        title: format!("{} in the guest, median of {} ratios or more", device.name, bench.rounds),
         against: "Peer",
         charted: true,
         rows: rows.collect::<Result<_>>()?,
@@ -62,7 +68,8 @@ pub(super) fn table(bench: &Bench<'_>, device: Device) -> Result<Table> {
 impl Contest {
     fn hold(self, bench: &Bench<'_>, device: Device) -> Result<Row> {
         let lines: Vec<_> = [&*self.ours].into_iter().chain(self.peers.iter().copied()).collect();
-        let mut results = interleave(bench, device, &lines, self.statistic)?.into_iter();
+        let rounds = bench.rounds * self.repeats;
+        let mut results = interleave(bench, device, &lines, self.statistic, rounds)?.into_iter();
         let ours = results.next().expect("ours is the first line");
         let merit = |results: &[f64]| {
             median(results.iter().copied()) * if self.statistic == Rate { 1.0 } else { -1.0 }
@@ -72,7 +79,7 @@ impl Contest {
             peers.max_by(|a, b| merit(&a.1).total_cmp(&merit(&b.1))).expect("there is a peer");
         Ok(Row {
             work: self.work.into(),
-            peer: program(peer).into(),
+            peer: if *peer == SPINNING { "--wait spin" } else { program(peer) }.into(),
             unit: self.statistic.unit(),
             target: self.target,
             pairs: ours.into_iter().zip(theirs).collect(),
@@ -86,8 +93,9 @@ pub(super) fn interleave(
     device: Device,
     lines: &[&str],
     statistic: Statistic,
+    rounds: usize,
 ) -> Result<Vec<Vec<f64>>> {
-    take_turns(lines.len(), bench.rounds, |index| bench.run(device, lines[index])?.get(statistic))
+    take_turns(lines.len(), rounds, |index| bench.run(device, lines[index])?.get(statistic))
 }
 
 /// The order changes with the round, so that none gains from a drift in the machine's speed.

@@ -52,7 +52,7 @@ fn print(bench: &Bench<'_>, &(line, statistic, choices): &Sweep) -> Result<()> {
     for device in [RXE, SIW] {
         table[0].push(format!("{}, {}", device.name, statistic.unit()));
         for (row, results) in
-            table[1..].iter_mut().zip(interleave(bench, device, &lines, statistic)?)
+            table[1..].iter_mut().zip(interleave(bench, device, &lines, statistic, bench.rounds)?)
         {
             row.push(figure(median(results)));
         }

@@ -262,7 +262,11 @@ impl Channel {
     /// [`ErrorKind::WouldBlock`] if there is no message.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_recv(&self) -> Result<Option<Message<'_>>> {
-        self.connection.once(Call::Receive, || Ok(self.connection.recv()?.map(Message)))
+        self.connection.once(
+            Call::Receive,
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            || Ok(self.connection.recv()?.map(Message)),
+        )
     }
 
     /// Ends this direction behind the messages already committed, and waits until the peer's

@@ -279,43 +279,46 @@ impl Hub {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_event(&mut self) -> Result<Option<Event>> {
         self.generation.check()?;
         self.until_round -= 1;
-        let new_round = self.until_round == 0;
-        if new_round {
-            self.until_round = EVENTS_PER_ROUND;
-            self.take_events(Deadline::Now)?;
+        if self.until_round == 0 {
+            self.begin_round()?;
         }
-        if self.news.is_empty() { self.next_ready(new_round) } else { Ok(self.news.pop_front()) }
+        let mut polled = false;
+        while self.news.is_empty() {
+            match self.pool.next_ready() {
+                Next::Ready(index) => {
+                    if let Some((id, connection)) = opened(&self.entries, index) {
+                        if connection.has_transfers() {
+                            self.advance(index);
+                        }
+                        return Ok(Some(Event::Ready(id)));
+                    }
+                }
+                Next::Neglected(index) => self.advance(index),
+                Next::Nothing if polled => return Ok(None),
+                Next::Nothing => polled = self.pool.poll().map(|()| true)?,
+            }
+        }
+        Ok(self.news.pop_front())
     }
 
-    #[inline]
-    fn next_ready(&mut self, refresh: bool) -> Result<Option<Event>> {
-        loop {
-            let (index, is_ready) = match self.pool.next_ready(refresh)? {
-                Next::Ready(index) => (index, true),
-                Next::Neglected(index) => (index, false),
-                Next::Nothing => return Ok(None),
-            };
-            let Some(Entry { serial, stage: Stage::Open(channel) }) = self.entries.get(index)
-            else {
-                continue;
-            };
-            let (id, connection) = (ChannelId { serial: *serial, index }, &channel.connection);
-            if !is_ready || connection.has_transfers() {
-                // Credits and transfers go on even if the application has nothing to do with it.
-                _ = connection.poll();
-                let outcomes = std::iter::from_fn(|| connection.finish_claimed(None).ok());
-                self.news.extend(outcomes.map(|finished| Event::Finished(id, Box::new(finished))));
-            }
-            if is_ready {
-                return Ok(Some(Event::Ready(id)));
-            } else if !self.news.is_empty() {
-                return Ok(self.news.pop_front());
-            }
-        }
+    #[cold]
+    fn begin_round(&mut self) -> Result<()> {
+        self.until_round = EVENTS_PER_ROUND;
+        self.take_events(Deadline::Now)?;
+        self.pool.poll()
+    }
+
+    /// Credits and transfers go on even if the application has nothing to do with the channel.
+    #[inline(never)]
+    fn advance(&mut self, index: usize) {
+        let Some((id, connection)) = opened(&self.entries, index) else { return };
+        _ = connection.poll();
+        let outcomes = std::iter::from_fn(|| connection.finish_claimed(None).ok());
+        self.news.extend(outcomes.map(|finished| Event::Finished(id, Box::new(finished))));
     }
 
     /// Takes the reactor's events, and returns whether there was any. One error loses no other.
@@ -398,6 +401,14 @@ impl Hub {
         let entry = self.entries.get(id.index)?;
         (entry.serial == id.serial).then_some(&entry.stage)
     }
+}
+
+#[inline(always)]
+fn opened(entries: &Slab<Entry>, index: usize) -> Option<(ChannelId, &Connection)> {
+    let &Entry { serial, stage: Stage::Open(ref channel) } = entries.get(index)? else {
+        return None;
+    };
+    Some((ChannelId { serial, index }, &channel.connection))
 }
 
 descriptor! {

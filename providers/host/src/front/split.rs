@@ -67,9 +67,9 @@ impl Halves {
         &'a self,
         call: Call,
         line: impl FnOnce() -> Line,
-        attempt: impl Fn(&Locked<'a>) -> Attempt<T>,
+        attempt: impl Fn(&Locked<'a>) -> Attempt<T> + Copy,
     ) -> Result<T> {
-        match self.shared.at_once(&attempt) {
+        match self.shared.at_once(attempt) {
             Some(value) => Ok(value),
             None => self.block(call, line(), attempt),
         }
@@ -94,7 +94,7 @@ impl Halves {
             }
             Err(obstacle) => locked.channel.plan_pause(obstacle, &mut clocks).map(Err),
         };
-        self.shared.waiters.block(&mut turn.1, || self.shared.lock(), attempt, &self.interrupt)
+        self.shared.waiters.block(turn.place(), || self.shared.lock(), attempt, &self.interrupt)
     }
 }
 
@@ -267,7 +267,12 @@ impl Receiver {
     /// See [`Channel::recv`].
     #[inline]
     pub fn recv(&self) -> Result<Option<SharedMessage<'_>>> {
-        self.0.block_rarely(Call::Receive, || Line::Receive, Locked::recv_shared)
+        self.0.block_rarely(
+            Call::Receive,
+            || Line::Receive,
+            #[inline(always)]
+            |it| it.recv_shared(),
+        )
     }
 
     /// See [`Channel::try_recv`].

@@ -33,8 +33,6 @@
 
 #[cfg(doc)]
 use crate::ErrorKind;
-#[cfg(doc)]
-use crate::ErrorKind;
 use crate::connection::Call;
 use crate::connection::transfer::Collector;
 pub use crate::connection::transfer::{

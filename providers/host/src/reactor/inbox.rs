@@ -3,18 +3,33 @@
 //! Whoever polls a queue sorts its entries into an inbox for each channel, and lists the channels
 //! that got any. Idle channels are never looked at.
 
+use std::cell::{RefCell, RefMut};
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::rc::Rc;
+use std::sync::Arc;
 
 use immring_core::provider::{Completion, CompletionQueue, Event, Fault, Imm};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::Subscription;
-use crate::lock;
 use crate::transport::{AnyCq, Completions, Generation, Watcher};
 
-/// The lock around them is never contended: it only lets the hub move between threads.
+/// What a hub and its channels all refer to.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Shared(Rc<RefCell<Queues>>);
+
+// SAFETY: every clone belongs to one hub, which moves as a whole. A hub is not `Sync`, and its
+// channels never leave it.
+unsafe impl Send for Shared {}
+
+impl Shared {
+    #[inline(always)]
+    pub(super) fn get(&self) -> RefMut<'_, Queues> {
+        self.0.borrow_mut()
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Queues {
     pub(super) queues: Slab<Queue>,
@@ -59,27 +74,21 @@ enum Reader {
 impl Queue {
     /// Moves every completion to its inbox, and returns whether there was any. One that has none is
     /// from a queue pair that is gone.
-    #[inline]
-    pub(super) fn sort_all(&mut self, inboxes: &mut Inboxes) -> bool {
-        let Some(first) = self.cq.poll() else { return false };
-        self.sort_from(first, inboxes);
-        true
-    }
-
     #[inline(never)]
-    fn sort_from(&mut self, first: Completion, inboxes: &mut Inboxes) {
-        let mut next = Some(first);
-        while let Some(completion) = next {
+    pub(super) fn sort_all(&mut self, inboxes: &mut Inboxes) -> bool {
+        let mut any = false;
+        while let Some(completion) = self.cq.poll() {
+            any = true;
             if let Some(&index) = self.routes.get(&completion.queue) {
                 inboxes.list(index).completions.push_back(completion.event);
             }
-            next = self.cq.poll();
         }
+        any
     }
 }
 
 impl Inboxes {
-    #[inline]
+    #[inline(always)]
     pub(super) fn list(&mut self, index: usize) -> &mut Inbox {
         let inbox = &mut self.inboxes[index];
         match &inbox.reader {
@@ -99,7 +108,7 @@ impl Inboxes {
         self.list(index);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn next_ready(&mut self) -> Option<usize> {
         while let Some(index) = self.ready.pop_front() {
             // The inbox may have gone, and its place been taken, since it was listed.
@@ -130,7 +139,7 @@ impl Inboxes {
 /// One channel's share of a queue. It outlives the channel's queue pair.
 #[derive(Debug)]
 pub(super) struct Member {
-    shared: Arc<Mutex<Queues>>,
+    shared: Shared,
     queue: usize,
     pub(super) inbox: usize,
     number: Option<u32>,
@@ -141,12 +150,12 @@ pub(super) struct Member {
 impl Member {
     /// Claims `entries` of a queue, for the handshake that `watcher` wakes.
     pub(super) fn join(
-        shared: &Arc<Mutex<Queues>>,
+        shared: &Shared,
         queue: usize,
         entries: u32,
         watcher: Arc<dyn Watcher>,
     ) -> Self {
-        let Queues { queues, inboxes, .. } = &mut *lock(shared);
+        let Queues { queues, inboxes, .. } = &mut *shared.get();
         let reader = Reader::Handshake(watcher);
         let inbox =
             inboxes.inboxes.insert(Inbox { completions: VecDeque::new(), reader, listed: false });
@@ -157,7 +166,7 @@ impl Member {
 
     /// Takes the completions of the queue pair `number`, which has posted nothing yet.
     pub(super) fn route(&mut self, number: u32) {
-        let Queues { queues, inboxes, .. } = &mut *lock(&self.shared);
+        let Queues { queues, inboxes, .. } = &mut *self.shared.get();
         // The number may be that of a stopped queue pair, whose last completions are still here.
         if queues[self.queue].device.is_some() {
             queues[self.queue].sort_all(inboxes);
@@ -169,7 +178,7 @@ impl Member {
 // SAFETY: it passes on, in order, the device queue's own reports for one queue pair.
 unsafe impl CompletionQueue for Member {
     fn poll(&mut self) -> Option<Completion> {
-        let Queues { queues, inboxes, .. } = &mut *lock(&self.shared);
+        let Queues { queues, inboxes, .. } = &mut *self.shared.get();
         let mut event = inboxes.inboxes[self.inbox].completions.pop_front();
         if event.is_none() && queues[self.queue].sort_all(inboxes) {
             event = inboxes.inboxes[self.inbox].completions.pop_front();
@@ -178,7 +187,7 @@ unsafe impl CompletionQueue for Member {
     }
 
     fn poll_immediate(&mut self, _: u32) -> Option<Imm> {
-        let inbox = &mut lock(&self.shared).inboxes.inboxes[self.inbox].completions;
+        let inbox = &mut self.shared.get().inboxes.inboxes[self.inbox].completions;
         let &Event::Immediate(imm) = inbox.front()? else { return None };
         inbox.pop_front();
         Some(imm)
@@ -197,7 +206,7 @@ impl Drop for Member {
         if !self.generation.is_current() {
             return;
         }
-        let Queues { queues, awake, inboxes } = &mut *lock(&self.shared);
+        let Queues { queues, awake, inboxes } = &mut *self.shared.get();
         let queue = &mut queues[self.queue];
         if queue.device.is_some() {
             // The entries are spare again only once nothing of this channel's is in them.

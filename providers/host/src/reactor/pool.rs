@@ -1,14 +1,14 @@
 //! Admitting a hub's channels to completion queues, and waiting on those.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use immring_core::provider::{CompletionQueue, QueuePair};
 use immring_core::{Error as LinkError, Params};
 
-use super::inbox::{Member, Queue, Queues};
+use super::inbox::{Member, Queue, Queues, Shared};
 use super::{Owner, Reactor, Sources, Subscription};
+use crate::Result;
 use crate::transport::{AnyCq, AnyQp, Completions, Device, Endpoint, Watcher};
-use crate::{Result, lock};
 
 /// rxe's limit, and 2 MiB on mlx5.
 const QUEUE_ENTRIES: u32 = 32_767;
@@ -25,18 +25,18 @@ pub(crate) enum Next {
 
 #[derive(Debug)]
 pub(crate) struct Pool {
-    shared: Arc<Mutex<Queues>>,
+    shared: Shared,
     devices: Vec<(Arc<dyn Device>, Subscription)>,
     pub(crate) reactor: Arc<Reactor>,
 }
 
 impl Pool {
     pub(crate) fn new() -> Result<Self> {
-        Ok(Self { shared: Arc::default(), devices: Vec::new(), reactor: Reactor::new()? })
+        Ok(Self { shared: Shared::default(), devices: Vec::new(), reactor: Reactor::new()? })
     }
 
     pub(crate) fn len(&self) -> usize {
-        lock(&self.shared).queues.len()
+        self.shared.get().queues.len()
     }
 
     /// Creates an endpoint's queues, and returns them with the number of its inbox. `watcher` is
@@ -51,58 +51,59 @@ impl Pool {
         let queue = self.queue_with_room(endpoint, device, params.completions())?;
         let mut member = Member::join(&self.shared, queue, params.completions(), watcher);
         // SAFETY: a hub is not `Sync`, and its channels never leave it.
-        let qp = unsafe { endpoint.create_qp(&mut lock(&self.shared).queues[queue].cq, params) }?;
+        let qp = unsafe { endpoint.create_qp(&mut self.shared.get().queues[queue].cq, params) }?;
         member.route(qp.id());
         let inbox = member.inbox;
         Ok((qp, AnyCq::new(member), inbox))
     }
 
     pub(crate) fn assign(&self, inbox: usize, channel: usize) {
-        lock(&self.shared).inboxes.assign(inbox, channel);
+        self.shared.get().inboxes.assign(inbox, channel);
     }
 
     pub(crate) fn list(&self, inbox: usize) {
-        lock(&self.shared).inboxes.list(inbox);
+        self.shared.get().inboxes.list(inbox);
     }
 
-    /// The channel that has been ready for longest. It polls the queues only when it knows of
-    /// none, or if `refresh`.
+    /// The channel that has been ready for longest, as of the last [`poll`](Self::poll).
+    #[inline(always)]
+    pub(crate) fn next_ready(&self) -> Next {
+        let inboxes = &mut self.shared.get().inboxes;
+        match inboxes.take_neglected() {
+            Some(channel) => Next::Neglected(channel),
+            None => inboxes.next_ready().map_or(Next::Nothing, Next::Ready),
+        }
+    }
+
+    /// Sorts what the queues hold.
     #[inline]
-    pub(crate) fn next_ready(&self, refresh: bool) -> Result<Next> {
-        let shared = &mut *lock(&self.shared);
-        if let Some(channel) = shared.inboxes.take_neglected() {
-            return Ok(Next::Neglected(channel));
-        }
-        if !refresh && let Some(channel) = shared.inboxes.next_ready() {
-            return Ok(Next::Ready(channel));
-        }
+    pub(crate) fn poll(&self) -> Result<()> {
+        let shared = &mut *self.shared.get();
         if shared.awake.len() > MAX_IDLE_AWAKE {
-            arm_empty(shared)?;
-        } else {
-            shared
-                .awake
-                .iter()
-                .for_each(|&index| _ = shared.queues[index].sort_all(&mut shared.inboxes));
+            return arm_empty(shared);
         }
-        Ok(shared.inboxes.next_ready().map_or(Next::Nothing, Next::Ready))
+        for &index in &shared.awake {
+            shared.queues[index].sort_all(&mut shared.inboxes);
+        }
+        Ok(())
     }
 
     /// Arms the queues that are empty, and returns whether any was awake. If none was, every later
     /// completion makes the reactor's descriptor readable.
     pub(crate) fn arm(&self) -> Result<bool> {
-        let shared = &mut *lock(&self.shared);
+        let shared = &mut *self.shared.get();
         let any = !shared.awake.is_empty();
         arm_empty(shared).map(|()| any)
     }
 
     /// Whether some completions would show only through the reactor.
     pub(crate) fn has_armed(&self) -> bool {
-        let shared = lock(&self.shared);
+        let shared = self.shared.get();
         shared.awake.len() < shared.queues.len()
     }
 
     pub(crate) fn take_wakeup(&self, index: usize) -> Result<()> {
-        let Queues { queues, awake, .. } = &mut *lock(&self.shared);
+        let Queues { queues, awake, .. } = &mut *self.shared.get();
         let Some(queue) = queues.get_mut(index) else { return Ok(()) };
         awake.extend(std::mem::take(&mut queue.armed).then_some(index));
         queue.cq.take_wakeup()
@@ -121,7 +122,7 @@ impl Pool {
     ) -> Result<usize> {
         let size = device.map_or(0, |it| it.max_completions().min(QUEUE_ENTRIES)).max(entries);
         let device = device.map(|device| self.index_of(device)).transpose()?;
-        let Queues { queues, awake, .. } = &mut *lock(&self.shared);
+        let Queues { queues, awake, .. } = &mut *self.shared.get();
         let fits = |queue: &Queue| queue.device == device && queue.spare >= entries;
         if let Some((index, _)) = device.and_then(|_| queues.iter().find(|(_, queue)| fits(queue)))
         {

@@ -32,3 +32,5 @@ mod transfers;
 mod transfers_refused;
 mod two_hosts;
 mod waiting;
+#[cfg(feature = "tokio")]
+mod wake_cost;

@@ -172,8 +172,15 @@ impl Connection {
     }
 
     /// Takes every outcome that the link had at its last poll, for its collector to find.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reap(&self) {
+        if self.link.has_finished() {
+            self.reap_all();
+        }
+    }
+
+    #[inline(never)]
+    fn reap_all(&self) {
         while self.link.has_finished()
             && let Ok(outcome @ Some(_)) = self.next_outcome()
         {

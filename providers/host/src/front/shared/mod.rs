@@ -34,7 +34,7 @@ pub(super) struct Locked<'a> {
 }
 
 /// A place in a line, which is given up when the call ends or is cancelled.
-pub(super) struct Turn<'a>(&'a SharedChannel, pub(super) Place);
+pub(super) struct Turn<'a>(&'a SharedChannel, Place);
 
 impl SharedChannel {
     pub(super) fn new(channel: Channel) -> Self {
@@ -87,6 +87,13 @@ impl SharedChannel {
 
     pub(super) fn stats(&self) -> Stats {
         self.lock().map(|connection| connection.stats()).unwrap_or_default()
+    }
+}
+
+impl Turn<'_> {
+    #[inline(always)]
+    pub(super) fn place(&mut self) -> &mut Place {
+        &mut self.1
     }
 }
 

@@ -76,8 +76,15 @@ impl Channel {
     }
 
     /// Sends one message. If this is cancelled, none of it has been queued.
+    #[inline]
     pub async fn send(&self, message: &[u8]) -> Result<()> {
-        self.wait(Call::Send, self.shared.line_for(message.len()), |it| it.send(message)).await
+        self.wait(
+            Call::Send,
+            self.shared.line_for(message.len()),
+            #[inline(always)]
+            |it| it.send(message),
+        )
+        .await
     }
 
     /// The same for a message that is made of several parts.
@@ -98,8 +105,15 @@ impl Channel {
 
     /// Takes the next message, or `None` at the clean end. If this is cancelled, no message has
     /// been taken.
+    #[inline]
     pub async fn recv(&self) -> Result<Option<SharedMessage<'_>>> {
-        self.wait(Call::Receive, Line::Receive, |it| it.recv_shared()).await
+        self.wait(
+            Call::Receive,
+            Line::Receive,
+            #[inline(always)]
+            |it| it.recv_shared(),
+        )
+        .await
     }
 
     /// See [`Channel::shutdown`](crate::Channel::shutdown). Once polled, the direction stays
@@ -129,15 +143,18 @@ impl Channel {
         self.shared.stats()
     }
 
-    #[inline]
-    pub(super) async fn wait<'a, T>(
+    #[inline(always)]
+    pub(super) fn wait<'a, T>(
         &'a self,
         call: Call,
         line: Line,
         mut attempt: impl FnMut(&Locked<'a>) -> Attempt<T>,
-    ) -> Result<T> {
+    ) -> impl Future<Output = Result<T>> {
         let mut turn = self.shared.turn(line);
-        poll_fn(|context| self.poll(context, call, &mut turn.1, &mut attempt)).await
+        poll_fn(
+            #[inline(always)]
+            move |context| self.poll(context, call, turn.place(), &mut attempt),
+        )
     }
 
     #[inline(always)]
@@ -146,13 +163,14 @@ impl Channel {
         context: &mut Context<'_>,
         call: Call,
         place: &mut Place,
-        mut attempt: impl FnMut(&Locked<'a>) -> Attempt<T>,
+        attempt: &mut impl FnMut(&Locked<'a>) -> Attempt<T>,
     ) -> Poll<Result<T>> {
         // Without this, a task whose messages never run out would never let another run.
         let budget = ready!(coop::poll_proceed(context));
-        // The slices of dropped futures go home as soon as any call finds them done.
-        let mut attempt = |locked: &Locked<'a>| attempt(locked).inspect(|_| locked.reap());
-        let result = match self.shared.at_once(&mut attempt) {
+        let result = match self.shared.at_once(
+            #[inline(always)]
+            |locked| reaping(locked, attempt),
+        ) {
             Some(value) => Ok(value),
             None => ready!(self.poll_in_line(context, call, place, attempt)),
         };
@@ -167,10 +185,10 @@ impl Channel {
         context: &mut Context<'_>,
         call: Call,
         place: &mut Place,
-        mut attempt: impl FnMut(&Locked<'a>) -> Attempt<T>,
+        attempt: &mut impl FnMut(&Locked<'a>) -> Attempt<T>,
     ) -> Poll<Result<T>> {
         let locked = self.shared.lock()?;
-        let attempt = || match attempt(&locked) {
+        let attempt = || match reaping(&locked, attempt) {
             Err(Obstacle::WouldBlock) if call == Call::Receive => {
                 locked.check_unpinned().err().map(Err)
             }
@@ -184,6 +202,17 @@ impl Channel {
         };
         self.shared.waiters.poll(place, &locked, attempt, readable, context.waker())
     }
+}
+
+/// The slices of dropped futures go home as soon as any call finds them done.
+#[inline(always)]
+fn reaping<'a, T>(
+    locked: &Locked<'a>,
+    attempt: &mut impl FnMut(&Locked<'a>) -> Attempt<T>,
+) -> Attempt<T> {
+    let value = attempt(locked)?;
+    locked.reap();
+    Ok(value)
 }
 
 /// The steps run on the blocking pool, since one of siw's waits in the kernel for TCP to connect.

@@ -69,7 +69,8 @@ impl AsyncRead for Stream {
         let mut count =
             rest.read(out.initialize_unfilled_to(out.remaining().min(rest.bytes().len())));
         while count == 0 && out.remaining() > 0 {
-            let received = channel.poll(context, Call::Receive, reading, |it| it.recv_shared());
+            let received =
+                channel.poll(context, Call::Receive, reading, &mut |it| it.recv_shared());
             let Some(message) = ready!(received)? else { break };
             count =
                 rest.take(&message, out.initialize_unfilled_to(out.remaining().min(message.len())));
@@ -83,7 +84,8 @@ impl AsyncBufRead for Stream {
     fn poll_fill_buf(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
         let Self { channel, rest, reading, .. } = self.get_mut();
         while rest.bytes().is_empty() {
-            let received = channel.poll(context, Call::Receive, reading, |it| it.recv_shared());
+            let received =
+                channel.poll(context, Call::Receive, reading, &mut |it| it.recv_shared());
             let Some(message) = ready!(received)? else { break };
             rest.take(&message, &mut []);
         }
@@ -104,7 +106,7 @@ impl AsyncWrite for Stream {
         let Self { channel, writing, .. } = self.get_mut();
         let chunk = first_chunk(bytes, channel.max_message());
         if !chunk.is_empty() {
-            ready!(channel.poll(context, Call::Send, writing, |it| it.send(chunk)))?;
+            ready!(channel.poll(context, Call::Send, writing, &mut |it| it.send(chunk)))?;
         }
         Poll::Ready(Ok(chunk.len()))
     }
@@ -119,7 +121,7 @@ impl AsyncWrite for Stream {
             Err(long) => return self.poll_write(context, long),
         };
         let Self { channel, writing, .. } = self.get_mut();
-        ready!(channel.poll(context, Call::Send, writing, |it| it.send_vectored(parts)))?;
+        ready!(channel.poll(context, Call::Send, writing, &mut |it| it.send_vectored(parts)))?;
         Poll::Ready(Ok(len))
     }
 
@@ -129,14 +131,15 @@ impl AsyncWrite for Stream {
 
     fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
-        let flushed = this.channel.poll(context, Call::Flush, &mut this.writing, |it| it.flush());
+        let flushed =
+            this.channel.poll(context, Call::Flush, &mut this.writing, &mut |it| it.flush());
         flushed.map(|result| this.unless_peer_left(result))
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
         let ended =
-            this.channel.poll(context, Call::Shutdown, &mut this.writing, |it| it.shutdown());
+            this.channel.poll(context, Call::Shutdown, &mut this.writing, &mut |it| it.shutdown());
         ended.map(|result| this.unless_peer_left(result))
     }
 }

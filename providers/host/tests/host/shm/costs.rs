@@ -35,9 +35,9 @@ fn messages_take_no_system_call_while_both_ends_are_awake() {
     }
     let pairs = [Notify::Imm, Notify::Send, Notify::Poll].map(|it| pair(&config().notify(it)));
     let cross = |from: &Channel, to: &Channel, len: usize| {
-        let send = || from.try_send(&[7; 2000][..len]);
-        // Refused, the sender returns credits, which the receiver may need to return room.
-        send().or_else(|_| to.try_flush().and_then(|()| send())).unwrap();
+        // Credits go both ways first: a call that is refused may ask whether the peer is there.
+        [from, to, from].iter().for_each(|end| end.try_flush().unwrap());
+        from.try_send(&[7; 2000][..len]).unwrap();
         assert_eq!(to.try_recv().unwrap().unwrap().len(), len);
     };
     // Several times round the rings and the queues: one way, and then both.
