@@ -9,7 +9,7 @@
 #![forbid(unsafe_code)]
 
 use crate::error::Error;
-use crate::link::Link;
+use crate::link::{Link, Message};
 use crate::provider::{CompletionQueue, QueuePair};
 use crate::transfer::Bulk;
 
@@ -32,15 +32,16 @@ impl<B: AsMut<[u8]>> Writer<B> {
     /// # Errors
     ///
     /// [`Error::Shutdown`] once either end has begun to close.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn publish<Q: QueuePair, C: CompletionQueue, T: Bulk>(
         &mut self,
         link: &Link<Q, C, T>,
         value: &[u8],
     ) -> Result<(), Error> {
-        let buffer = self.buffer.as_mut();
-        let max = buffer.len().min(link.max_message()) as u32;
-        let spare = buffer.get_mut(..value.len()).ok_or(Error::TooLarge { max })?;
+        let room = self.buffer.as_mut().len();
+        if value.len() > room {
+            return Err(Error::TooLarge { max: room.min(link.max_message()) as u32 });
+        }
         if link.peer_has_shut_down() {
             self.pending = None;
             link.shutdown()?;
@@ -48,7 +49,9 @@ impl<B: AsMut<[u8]>> Writer<B> {
         match link.try_send(value) {
             Ok(()) => self.pending = None,
             Err(Error::WouldBlock) => {
-                spare.copy_from_slice(value);
+                if let Some(spare) = self.buffer.as_mut().get_mut(..value.len()) {
+                    spare.copy_from_slice(value);
+                }
                 self.pending = Some(value.len());
             }
             Err(error) => return Err(error),
@@ -107,6 +110,7 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Reader<B> {
     }
 
     /// The newest value as of the last refresh, or `None` before the first.
+    #[inline]
     pub fn value(&self) -> Option<&[u8]> {
         self.buffer.as_ref().get(..self.len?)
     }
@@ -117,31 +121,46 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Reader<B> {
     /// # Errors
     ///
     /// [`Error::WouldBlock`] if nothing has changed.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_refresh<Q: QueuePair, C: CompletionQueue, T: Bulk>(
         &mut self,
         link: &Link<Q, C, T>,
     ) -> Result<bool, Error> {
-        let Some(mut newest) = link.try_recv()? else {
+        let Some(next) = link.try_recv()? else {
             link.shutdown()?;
             return Ok(false);
         };
+        if link.is_caught_up() { self.keep(next) } else { self.catch_up(link, next) }?;
+        Ok(true)
+    }
+
+    #[inline(never)]
+    fn catch_up<'a, Q: QueuePair, C: CompletionQueue, T: Bulk>(
+        &mut self,
+        link: &'a Link<Q, C, T>,
+        mut newest: Message<'a>,
+    ) -> Result<(), Error> {
         // A failure shows at the next refresh, after this value.
         _ = link.poll();
         // No slot goes back within this loop, so a racing writer cannot prolong it.
         while let Some(newer) = link.take_arrived() {
             newest = newer;
         }
-        let buffer = self.buffer.as_mut();
-        if newest.len() > buffer.len() {
-            return Err(Error::TooLarge { max: buffer.len() as u32 });
-        }
-        self.len = Some(newest.copy_to(0, buffer));
-        drop(newest);
+        self.keep(newest)?;
         _ = link.poll();
         if link.peer_has_shut_down() {
             link.shutdown()?;
         }
-        Ok(true)
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn keep(&mut self, value: Message<'_>) -> Result<(), Error> {
+        let buffer = self.buffer.as_mut();
+        let max = buffer.len() as u32;
+        let room = buffer.get_mut(..value.len()).ok_or(Error::TooLarge { max })?;
+        self.len = Some(value.copy_to(0, room));
+        Ok(())
     }
 
     /// Asks the writer to stop, and succeeds once it has. Values that arrive until then are

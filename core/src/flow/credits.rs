@@ -29,21 +29,21 @@ impl Credits {
         self.owed -= returning;
     }
 
-    /// Accounts for a message that consumed one of `receives` here, and returned some credits.
+    /// Accounts for a message that consumed one of `receives` here.
     #[inline(always)]
-    pub(crate) fn receive(
-        &mut self,
-        returned: u32,
-        receives: u32,
-        peer_receives: u32,
-    ) -> Result<(), Violation> {
+    pub(crate) fn receive(&mut self, receives: u32) -> Result<(), Violation> {
         if self.owed >= receives {
             return Err(Violation::CreditsExceeded);
         }
+        self.owed += 1;
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn take_back(&mut self, returned: u32, peer_receives: u32) -> Result<(), Violation> {
         if self.available + returned > peer_receives {
             return Err(Violation::CreditsReturned);
         }
-        self.owed += 1;
         self.available += returned;
         Ok(())
     }

@@ -82,14 +82,22 @@ impl Inbox {
         self.pinned = 0;
     }
 
-    /// Releases the record at `offset` while others are held too.
-    pub(crate) fn release_among(&mut self, offset: u32, marks: &mut [u8], ring_size: u32) {
+    /// Releases the record of `size` at `offset` while others are held too.
+    #[inline]
+    pub(crate) fn release_among(
+        &mut self,
+        offset: u32,
+        size: u32,
+        marks: &mut [u8],
+        ring_size: u32,
+    ) {
         self.also_held -= 1;
-        if take_mark(marks, offset) {
+        if offset != self.next.wrapping_sub(self.pinned) & (ring_size - 1) {
+            take_mark(marks, offset);
             return;
         }
         // That was the oldest. The next mark is its successor, which needs none from now on.
-        let mut passed = UNIT;
+        let mut passed = size;
         while passed < self.pinned {
             let at = (offset + passed) & (ring_size - 1);
             if take_mark(marks, at) {
@@ -104,6 +112,7 @@ impl Inbox {
 
     /// Notes that the record at `offset` is held and is not the oldest. The marks have one bit
     /// for each place where a record can start, outside the ring and so out of the peer's reach.
+    #[inline]
     pub(crate) fn set_mark(marks: &mut [u8], offset: u32) {
         let (index, bit) = mark(offset);
         if let Some(byte) = marks.get_mut(index) {
@@ -115,10 +124,12 @@ impl Inbox {
 /// The ring bytes that one byte of marks covers.
 const MARK_BYTE_SPAN: u32 = UNIT * u8::BITS;
 
+#[inline]
 fn mark(offset: u32) -> (usize, u8) {
     ((offset / MARK_BYTE_SPAN) as usize, 1 << (offset / UNIT % u8::BITS))
 }
 
+#[inline]
 fn take_mark(marks: &mut [u8], offset: u32) -> bool {
     let (index, bit) = mark(offset);
     marks.get_mut(index).is_some_and(|byte| core::mem::replace(byte, *byte & !bit) & bit != 0)
@@ -139,11 +150,11 @@ mod tests {
             }
             inbox.hand_out(size, 512);
         }
-        inbox.release_among(88, &mut marks, 512);
+        inbox.release_among(88, 8, &mut marks, 512);
         assert_eq!(inbox.freed(), 0);
-        inbox.release_among(400, &mut marks, 512);
+        inbox.release_among(400, 200, &mut marks, 512);
         assert_eq!(inbox.freed(), 208);
-        inbox.release_among(96, &mut marks, 512);
+        inbox.release_among(96, 296, &mut marks, 512);
         assert_eq!(inbox.freed(), 504);
         inbox.release_only();
         assert_eq!((inbox, marks), (Inbox { next: 400, taken: 512, ..Inbox::default() }, [0; 8]));

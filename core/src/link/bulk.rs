@@ -168,9 +168,7 @@ impl<Q: QueuePair, C: CompletionQueue> Engine<Q, C, Transfers> {
     fn finish(&mut self) -> Result<Option<Result<(), Error>>, Error> {
         if !self.bulk.has_outcome() {
             self.drain();
-            if !self.is_quiet() {
-                self.post_due();
-            }
+            self.post_due();
         }
         match self.bulk.take_outcome() {
             Some(Outcome::Finished) => Ok(Some(Ok(()))),

@@ -4,6 +4,7 @@ use core::hint::cold_path;
 use core::slice;
 
 use super::engine::{Endpoint, Engine};
+use super::fast::LEAN;
 use crate::error::{Error, Violation};
 use crate::flow::Phase;
 use crate::provider::{CompletionQueue, Event, Imm, QueuePair, Status};
@@ -19,7 +20,9 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     #[inline(never)]
     pub(super) fn drain(&mut self) {
         let mut finished: u32 = 0;
-        while let Some(more) = self.take_completion() {
+        loop {
+            while !LEAN && self.take_immediate() {}
+            let Some(more) = self.take_completion() else { break };
             finished = finished.saturating_add(more);
         }
         self.retire(finished);
@@ -41,6 +44,9 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
         let verdict = match event {
             // SAFETY: the ticket was polled for this queue pair, and is passed on once.
             Event::Finished(ticket) => return unsafe { self.qp.retire(ticket) },
+            Event::Immediate(_) if self.end.terms.incoming != Mode::Imm => {
+                Err(Violation::WrongMode)
+            }
             Event::Immediate(imm) => self.end.on_immediate(imm),
             Event::Received(len) => self.end.on_send(len),
             Event::Failed(status) => {
@@ -55,6 +61,9 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     /// Handles the next completion if the provider offers it as an immediate, and says whether.
     #[inline(always)]
     pub(super) fn take_immediate(&mut self) -> bool {
+        if self.end.terms.incoming != Mode::Imm {
+            return false;
+        }
         let Some(imm) = self.cq.poll_immediate(self.end.queue_id) else { return false };
         let verdict = self.end.on_immediate(imm);
         self.conclude(verdict);
@@ -130,14 +139,16 @@ impl Endpoint {
 
     #[inline(always)]
     fn on_immediate(&mut self, imm: Imm) -> Result<(), Violation> {
-        if self.terms.incoming != Mode::Imm {
-            return Err(Violation::WrongMode);
-        }
         if self.is(Phase::FIN_RECEIVED | Phase::DISTRUSTED) {
+            cold_path();
             return Err(Violation::AfterFin);
         }
         self.stats.data_receives += 1;
-        self.apply(immediate::decode(imm, self.terms.freed_shift))
+        self.state.credits.receive(self.terms.receives)?;
+        if LEAN || immediate::has_returns(imm) {
+            self.take_back(immediate::decode(imm, self.terms.freed_shift))?;
+        }
+        self.arrive(immediate::decode(imm, 0).written)
     }
 
     #[inline(never)]
@@ -162,7 +173,9 @@ impl Endpoint {
         if !records.is_empty() {
             self.place(records)?;
         }
-        self.apply(update)?;
+        self.state.credits.receive(self.terms.receives)?;
+        self.take_back(update)?;
+        self.arrive(update.written)?;
         if has_data {
             self.stats.data_receives += 1;
         } else {
@@ -193,12 +206,17 @@ impl Endpoint {
     }
 
     #[inline(always)]
-    fn apply(&mut self, update: Update) -> Result<(), Violation> {
+    fn take_back(&mut self, update: Update) -> Result<(), Violation> {
         let (state, terms) = (&mut self.state, &self.terms);
-        state.credits.receive(update.credits, terms.receives, terms.peer_receives)?;
+        state.credits.take_back(update.credits, terms.peer_receives)?;
         if update.freed > 0 {
             state.outbox.take_back(update.freed, terms.ring_size)?;
         }
-        state.inbox.arrive(update.written, terms.ring_size)
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn arrive(&mut self, written: u32) -> Result<(), Violation> {
+        self.state.inbox.arrive(written, self.terms.ring_size)
     }
 }

@@ -52,17 +52,20 @@ impl Endpoint {
     }
 
     /// Why an operation cannot go on: the link's failure, or else the need to wait.
+    #[inline]
     pub(super) fn obstacle(&self) -> Error {
         self.state.failure.unwrap_or(Error::WouldBlock)
     }
 
     /// Whether each end has consumed all of the other's messages, as far as the peer can say.
+    #[inline]
     pub(super) fn is_closed(&self) -> bool {
         self.state.phase.contains(Phase::FIN_RECEIVED | Phase::ACK_RECEIVED)
             && !self.is(Phase::DISTRUSTED)
     }
 
     /// The link's failure, unless it came too late to matter.
+    #[inline]
     pub(super) fn health(&self) -> Result<(), Error> {
         match self.state.failure {
             Some(error) if !self.is_closed() => Err(error),
@@ -81,6 +84,17 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     pub(super) fn progress(&mut self) {
         self.drain();
         self.post_due();
+    }
+
+    #[inline(never)]
+    pub(super) fn poll_general(&mut self) -> Result<(), Error> {
+        self.drain();
+        // The caller may go on to wait for `is_readable`, and never try to receive.
+        if self.end.state.inbox.arrived == 0 {
+            self.unblock_peer();
+        }
+        self.post_due();
+        self.end.health()
     }
 
     /// Posts all that is due, and looks at completions only if that takes more credits or slots.

@@ -1,10 +1,12 @@
 //! The fast path: a record that does not wrap, one WRITE with an immediate, and nothing else due.
-//! A transfer of one request may go ahead of it.
+//! A transfer of one request may go ahead of it. Polled records have [their own](polled).
 //!
 //! This is all that is inlined into the application. It has no rules of its own: each `_fast` call
 //! recognises a case in which the general path's rules come to little, and reaches the same state
-//! and the same wire bytes. Every other case goes to its `_general` namesake. The checker runs
+//! and the same wire bytes, though an inline record may never lie in the mirror. Every other case goes to its `_general` namesake. The checker runs
 //! both from the same states, and compares.
+
+mod polled;
 
 use core::hint::cold_path;
 use core::sync::atomic::{Ordering, compiler_fence};
@@ -15,11 +17,15 @@ use super::receive::Record;
 use super::send::NO_WRITING;
 use crate::error::Error;
 use crate::flow::{Outbox, Phase};
-use crate::provider::{CompletionQueue, Flags, Local, QueuePair, Remote, Source};
+use crate::provider::{
+    CompletionQueue, Fault, Flags, Imm, Local, Padded, QueuePair, Remote, Source,
+};
 use crate::terms::Mode;
 use crate::transfer::{Bulk, Transfer, Transfers};
 use crate::wire::{immediate, record};
 
+/// Firmware has room for only the commonest cases.
+pub(super) const LEAN: bool = cfg!(target_os = "none");
 /// The next request cannot be a plain WRITE.
 const NO_PLAIN_WRITE: Phase = Phase::FAILED.union(Phase::PROBE_DUE).union(Phase::FENCE);
 /// A control SEND may be due, however little is owed.
@@ -62,7 +68,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
             return Ok(());
         }
         cold_path();
-        self.send_general(message)
+        if LEAN { self.send_general(message) } else { self.send_by_mode(message) }
     }
 
     /// Succeeds if a record of `len` may be put at the tail, and announced at once.
@@ -98,6 +104,25 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
             return Ok(());
         }
         self.flush_general()
+    }
+
+    #[inline(always)]
+    pub(super) fn poll(&mut self) -> Result<(), Error> {
+        if self.is_idle() { Ok(()) } else { self.poll_general() }
+    }
+
+    /// Whether there is certainly no completion, and nothing to post. The peer then has three
+    /// quarters of the ring less what has arrived, so it needs no [unblocking](Self::unblock_peer).
+    #[inline(always)]
+    fn is_idle(&mut self) -> bool {
+        !LEAN && self.cq.is_empty() && self.is_quiet()
+    }
+
+    /// Whether no record follows those handed out, and polling would do nothing even once they
+    /// were released.
+    #[inline(always)]
+    pub(super) fn is_caught_up(&mut self) -> bool {
+        self.end.state.inbox.arrived == 0 && !self.end.terms.incoming.is_polled() && self.is_idle()
     }
 
     /// Whether [`post_due`](Self::post_due) would certainly do nothing.
@@ -138,13 +163,33 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
             self.return_credits();
             self.take_immediate()
         };
-        if arrived && let Some(record) = self.end.hand_out_fast() {
-            return Ok(Some(record));
+        if arrived {
+            if let Some(record) = self.end.hand_out_fast() {
+                return Ok(Some(record));
+            }
+        } else if !LEAN && self.end.terms.incoming.is_polled() {
+            cold_path();
+            if let Some((payload, len)) = self.receive_polled() {
+                return Ok(Some(Record { payload: payload.as_ptr(), len }));
+            }
+        } else if self.is_idle() {
+            // Copied whole, or the compiler keeps the unused bytes from one call to the next.
+            static WOULD_BLOCK: Error = Error::WouldBlock;
+            return Err(WOULD_BLOCK);
         }
         cold_path();
         // Taken apart, so that the fast path's result need not be in memory too.
-        let Some(Record { payload, len }) = self.receive_general()? else { return Ok(None) };
+        let Some(Record { payload, len }) = self.receive_otherwise()? else { return Ok(None) };
         Ok(Some(Record { payload, len }))
+    }
+
+    /// Behind a held message, there is often nothing to do but hand the next one out.
+    #[cfg_attr(not(target_os = "none"), inline(never))]
+    fn receive_otherwise(&mut self) -> Result<Option<Record>, Error> {
+        if !LEAN && self.end.state.inbox.arrived > 0 && !seldom(self.end.owes_bytes()) {
+            return self.end.hand_out().map(Some);
+        }
+        self.receive_general()
     }
 }
 
@@ -184,6 +229,7 @@ impl<Q: QueuePair, C: CompletionQueue> Engine<Q, C, Transfers> {
 }
 
 impl Endpoint {
+    #[inline]
     pub(super) fn plan_writing(&mut self) {
         let (outbox, terms) = (&self.state.outbox, &self.terms);
         self.fast_limits.write_until = match terms.outgoing {
@@ -192,6 +238,7 @@ impl Endpoint {
         };
     }
 
+    #[inline]
     pub(super) fn plan_reading(&mut self) {
         let (inbox, terms) = (&self.state.inbox, &self.terms);
         self.fast_limits.read_until = if inbox.also_held > 0 || terms.incoming == Mode::Trailer {
@@ -216,10 +263,10 @@ impl Endpoint {
 
     #[inline(always)]
     fn can_send_fast(&self, len: usize) -> bool {
-        !seldom(self.is(NO_WRITING.union(NO_PLAIN_WRITE)))
+        self.can_write_with_immediate()
+            && !seldom(self.is(NO_WRITING.union(NO_PLAIN_WRITE)))
             && !seldom(!self.state.outbox.is_flushed())
             && self.fits(len)
-            && self.can_write_with_immediate()
     }
 
     /// Makes a record of the `len` bytes at [`payload`](Self::payload), for a later flush.
@@ -254,11 +301,73 @@ impl Endpoint {
     fn put_and_ring(&mut self, qp: &mut impl QueuePair, message: &[u8], flags: Flags) -> bool {
         let (offset, len) = (self.state.outbox.tail, message.len() as u32);
         let size = record::size(len, false);
-        // SAFETY: the record has room at the tail, and no slot is open.
-        unsafe { self.copy_in(message) };
+        let is_inline = size <= self.terms.max_inline;
+        if LEAN || !is_inline {
+            // SAFETY: the record has room at the tail, and no slot is open.
+            unsafe { self.copy_in(offset, size, message) };
+        }
         self.count_message(len);
         self.state.outbox.advance(size);
-        self.write_and_ring(qp, offset, size, flags)
+        if LEAN {
+            return self.write_and_ring(qp, offset, size, flags);
+        }
+        let (to, imm, flags) = self.count_announced(qp, offset, size, flags);
+        // SAFETY: as in `write_and_ring`.
+        unsafe {
+            if !is_inline {
+                let from = Source::Registered(self.areas.local(offset, size));
+                return self.note_failure(qp.write_and_ring(from, to, imm, flags));
+            }
+            let from = Padded { head: record::header(len), body: message, trailer: None };
+            qp.write_padded_and_ring(from, to, Some(imm), flags)
+                || self.write_through_mirror(qp, message, imm, flags)
+        }
+    }
+
+    /// Sends an inline record that the provider would not take in parts.
+    ///
+    /// # Safety
+    ///
+    /// It is the last before the tail, and its request has been counted.
+    #[cold]
+    #[inline(never)]
+    unsafe fn write_through_mirror(
+        &mut self,
+        qp: &mut impl QueuePair,
+        message: &[u8],
+        imm: Imm,
+        flags: Flags,
+    ) -> bool {
+        let size = record::size(message.len() as u32, false);
+        let offset = self.state.outbox.tail - size;
+        let to = self.terms.peer_ring.offset(offset.into());
+        // SAFETY: passed on to the caller.
+        let rung = unsafe {
+            self.copy_in(offset, size, message);
+            qp.write_and_ring(self.inline(offset, size), to, imm, flags)
+        };
+        self.note_failure(rung)
+    }
+
+    /// Takes the credit and the slot for a WRITE of `len` at `offset`, and counts its doorbell.
+    #[inline(always)]
+    fn count_announced(
+        &mut self,
+        qp: &impl QueuePair,
+        offset: u32,
+        len: u32,
+        flags: Flags,
+    ) -> (Remote, Imm, Flags) {
+        let imm = self.announce(len, qp);
+        let flags = self.take_unfenced_slot(flags);
+        self.stats.doorbells += 1;
+        (self.count_write(offset), imm, flags)
+    }
+
+    /// Returns whether the doorbell was rung.
+    #[inline(always)]
+    fn note_failure(&mut self, rung: Result<(), Fault>) -> bool {
+        rung.map_err(|fault| self.fail(Error::Provider(fault))).is_ok()
     }
 
     /// Writes `len` bytes of the mirror to the same place in the peer's ring, and announces them.
@@ -272,10 +381,7 @@ impl Endpoint {
         len: u32,
         flags: Flags,
     ) -> bool {
-        let imm = self.announce(len, qp);
-        let flags = self.take_unfenced_slot(flags);
-        let to = self.count_write(offset);
-        self.stats.doorbells += 1;
+        let (to, imm, flags) = self.count_announced(qp, offset, len, flags);
         // SAFETY: a slot was free, and the mode implies immediates. The span holds committed
         // records, and the link's memory outlives the queue pair's work.
         let rung = unsafe {
@@ -285,12 +391,12 @@ impl Endpoint {
                 from @ Source::Registered(_) => qp.write_and_ring(from, to, imm, flags),
             }
         };
-        rung.map_err(|fault| self.fail(Error::Provider(fault))).is_ok()
+        self.note_failure(rung)
     }
 
     /// A bad header, or one that has not arrived, is left for the general path.
     #[inline(always)]
-    fn hand_out_fast(&mut self) -> Option<Record> {
+    pub(super) fn hand_out_fast(&mut self) -> Option<Record> {
         let (offset, len) = (self.state.inbox.next, self.peek_len());
         let (payload, size) = (self.areas.payload(offset), record::size(len, false));
         if seldom(self.state.inbox.is_holding())
@@ -315,7 +421,9 @@ impl Endpoint {
         } else {
             cold_path();
             // SAFETY: passed on to the caller.
-            unsafe { self.release_general(record) };
+            unsafe {
+                if LEAN { self.release_general(record) } else { self.release_by_mode(record) }
+            };
         }
     }
 }

@@ -140,7 +140,15 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
         Ok(record.map(|record| unsafe { Message::new(self.endpoint(), record) }))
     }
 
+    /// Whether it is certain that nothing has arrived and nothing is due, even once the messages
+    /// held are dropped.
+    #[inline(always)]
+    pub(crate) fn is_caught_up(&self) -> bool {
+        self.with(Engine::is_caught_up)
+    }
+
     /// Takes a message that is known to have arrived, and tells the peer nothing.
+    #[inline(always)]
     pub(crate) fn take_arrived(&self) -> Option<Message<'_>> {
         let record =
             self.with(|engine| engine.has_record().then(|| engine.end.hand_out()))?.ok()?;
@@ -153,16 +161,9 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
     /// # Errors
     ///
     /// The link's failure, unless it had closed by then.
+    #[inline(always)]
     pub fn poll(&self) -> Result<(), Error> {
-        self.with(|engine| {
-            engine.drain();
-            // The caller may go on to wait for `is_readable`, and never try to receive.
-            if engine.end.state.inbox.arrived == 0 {
-                engine.unblock_peer();
-            }
-            engine.post_due();
-            engine.end.health()
-        })
+        self.with(Engine::poll)
     }
 
     /// Asks the device for one wake-up, at the next completion. Polled data makes none.
@@ -211,6 +212,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
     }
 
     /// Whether [`try_recv`](Self::try_recv) would not block, as of the last poll.
+    #[inline(always)]
     pub fn is_readable(&self) -> bool {
         self.with(|engine| {
             engine.has_record() || engine.end.is(Phase::FIN_RECEIVED | Phase::FAILED)
@@ -299,6 +301,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
     }
 
     /// The counters.
+    #[inline]
     pub fn stats(&self) -> Stats {
         self.with(|engine| engine.end.stats)
     }

@@ -1,6 +1,6 @@
 //! Polled delivery: announcing records in memory, and finding them there.
 
-use super::engine::Engine;
+use super::engine::{Endpoint, Engine};
 use crate::error::Violation;
 use crate::flow::Phase;
 use crate::provider::{CompletionQueue, QueuePair};
@@ -24,12 +24,8 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
             outbox.unannounced = outbox.unannounced.saturating_sub(Mode::Marker.record_size(len));
             count += 1;
         }
-        let source = areas.markers_offset() + first;
-        let value = record::marker(outbox.marker >= terms.markers());
-        // SAFETY: the run lies within the markers' mirror.
-        unsafe { areas.mirror(source).write_bytes(value, count as usize) };
-        outbox.marker = (outbox.marker + count) & (2 * terms.markers() - 1);
-        self.write(source, count, terms.peer_markers_offset.wrapping_add(first));
+        let (source, to) = self.end.set_markers(count);
+        self.write(source, count, to);
     }
 
     /// Looks for the next record in memory, and counts it as arrived if it is whole. Every
@@ -60,28 +56,23 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     }
 
     fn find_marker(&mut self) -> Result<Option<u32>, Violation> {
-        let (marker, markers) = (self.end.state.inbox.marker, self.end.terms.markers());
-        // SAFETY: the index is within the marker array.
-        if unsafe { load_u8(self.end.areas.marker(marker & (markers - 1))) }
-            != record::marker(marker >= markers)
-        {
+        if !self.end.has_marker() {
             return Ok(None);
         }
-        self.end.state.inbox.marker = (marker + 1) & (2 * markers - 1);
+        self.end.pass_marker();
         self.announced_size().map(Some)
     }
 
     /// Bytes land in ascending order on cleared memory. So the header's last byte vouches for
     /// the length, and the record's last byte for the payload.
     fn find_trailer(&mut self) -> Result<Option<u32>, Violation> {
-        let start = self.end.state.inbox.next;
         // SAFETY: a header at `next` lies within the ring.
-        if unsafe { load_u8(self.end.areas.ring(start + record::HEADER - 1)) } != record::PRESENT {
+        if !unsafe { self.end.is_present(record::HEADER) } {
             return Ok(None);
         }
         let size = self.announced_size()?;
         // SAFETY: a record of a checked size lies within the ring and its overhang.
-        if unsafe { load_u8(self.end.areas.ring(start + size - 1)) } != record::PRESENT {
+        if !unsafe { self.end.is_present(size) } {
             // All WRITEs are placed before FIN completes, so after it this one never will be.
             return if self.end.is(Phase::FIN_RECEIVED) {
                 Err(Violation::RecordLength)
@@ -102,5 +93,47 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
             return Err(Violation::RecordLength);
         }
         Ok(size)
+    }
+}
+
+impl Endpoint {
+    /// Whether the next record's marker is set.
+    #[inline(always)]
+    pub(super) fn has_marker(&self) -> bool {
+        let (marker, markers) = (self.state.inbox.marker, self.terms.markers());
+        // SAFETY: the index is within the marker array.
+        let value = unsafe { load_u8(self.areas.marker(marker & (markers - 1))) };
+        value == record::marker(marker >= markers)
+    }
+
+    #[inline(always)]
+    pub(super) fn pass_marker(&mut self) {
+        self.state.inbox.marker = (self.state.inbox.marker + 1) & (2 * self.terms.markers() - 1);
+    }
+
+    /// Whether the last of the next record's first `len` bytes says that they have landed.
+    ///
+    /// # Safety
+    ///
+    /// They lie within the ring and its overhang.
+    #[inline(always)]
+    pub(super) unsafe fn is_present(&self, len: u32) -> bool {
+        let end = self.areas.ring(self.state.inbox.next + len);
+        // SAFETY: passed on to the caller.
+        unsafe { load_u8(end.sub(1)) == record::PRESENT }
+    }
+
+    /// Sets the next `count` markers, which do not pass the end of the array, in their mirror.
+    /// Returns where they start there, and at the peer.
+    #[inline(always)]
+    pub(super) fn set_markers(&mut self, count: u32) -> (u32, u32) {
+        let (outbox, markers) = (&mut self.state.outbox, self.terms.markers());
+        let first = outbox.marker & (markers - 1);
+        let source = self.areas.markers_offset() + first;
+        let value = record::marker(outbox.marker >= markers);
+        outbox.marker = (outbox.marker + count) & (2 * markers - 1);
+        // SAFETY: the run lies within the markers' mirror.
+        unsafe { self.areas.mirror(source).write_bytes(value, count as usize) };
+        (source, self.terms.peer_markers_offset.wrapping_add(first))
     }
 }

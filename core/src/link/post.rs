@@ -3,11 +3,13 @@
 //! Each request takes one send-queue slot and leaves a consistent state, so running out of slots or
 //! credits midway only postpones the rest.
 
+use core::hint::cold_path;
 use core::slice;
 
 use zerocopy::IntoBytes;
 
 use super::engine::{Endpoint, Engine};
+use super::fast::LEAN;
 use crate::error::Error;
 use crate::flow::Phase;
 use crate::provider::{CompletionQueue, Flags, Imm, QueuePair, Remote, Source};
@@ -18,8 +20,15 @@ use crate::wire::{Update, immediate};
 
 impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     /// Posts as much of what is due as the budgets allow, and rings once.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn post_due(&mut self) {
+        if LEAN || !self.is_quiet() {
+            self.post_due_general();
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn post_due_general(&mut self) {
         if self.end.is(Phase::FIN_RECEIVED) && !self.end.is(Phase::ENDED) && !self.has_record() {
             self.end.state.phase.insert(Phase::ENDED);
         }
@@ -211,6 +220,11 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
 
     /// A failure is also recorded, so a caller with no use for the result may drop it.
     pub(super) fn ring(&mut self) -> Result<(), Error> {
+        self.ring_in_place()
+    }
+
+    #[inline(always)]
+    pub(super) fn ring_in_place(&mut self) -> Result<(), Error> {
         self.end.stats.doorbells += 1;
         self.qp.ring().map_err(Error::Provider).inspect_err(|&error| self.end.fail(error))
     }
@@ -242,8 +256,19 @@ impl Endpoint {
             self.state.credits.spend(0);
             return immediate::encode(Update { written, ..Update::default() }, 0).0;
         }
-        let (imm, carried) = immediate::encode(self.returns(written), self.terms.freed_shift);
-        self.spend(carried);
+        let (credits, shift) = (self.state.credits.owed, self.terms.freed_shift);
+        // Most replies have a few credits, and too few bytes.
+        let imm =
+            if !LEAN && credits <= immediate::MAX_CREDITS && self.state.inbox.taken >> shift == 0 {
+                let (imm, carried) = immediate::encode(Update { written, credits, freed: 0 }, 0);
+                self.state.credits.spend(carried.credits);
+                imm
+            } else {
+                cold_path();
+                let (imm, carried) = immediate::encode(self.returns(written), shift);
+                self.spend(carried);
+                imm
+            };
         qp.release_barrier();
         imm
     }
@@ -288,12 +313,16 @@ impl Endpoint {
     #[inline(always)]
     pub(super) fn source(&self, offset: u32, len: u32) -> Source<'_> {
         if len <= self.terms.max_inline {
-            // SAFETY: the span is initialised, and only this link writes to it.
-            Source::Inline(unsafe {
-                slice::from_raw_parts(self.areas.mirror(offset), len as usize)
-            })
+            self.inline(offset, len)
         } else {
             Source::Registered(self.areas.local(offset, len))
         }
+    }
+
+    /// The same for one that is known to be within the inline limit.
+    #[inline(always)]
+    pub(super) fn inline(&self, offset: u32, len: u32) -> Source<'_> {
+        // SAFETY: the span is initialised, and only this link writes to it.
+        Source::Inline(unsafe { slice::from_raw_parts(self.areas.mirror(offset), len as usize) })
     }
 }

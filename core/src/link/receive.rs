@@ -7,6 +7,7 @@ use core::hint::cold_path;
 use core::slice;
 
 use super::engine::{Endpoint, Engine};
+use super::fast::LEAN;
 use crate::error::{Error, Violation};
 use crate::flow::{Inbox, Phase};
 use crate::provider::{CompletionQueue, QueuePair};
@@ -29,7 +30,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     pub(super) fn return_credits(&mut self) {
         if self.end.owes_credits() {
             cold_path();
-            self.post_due();
+            self.post_due_general();
         }
     }
 
@@ -40,6 +41,9 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
             let Some(finished) = self.take_completion() else { return self.receive_nothing() };
             self.retire(finished);
         }
+        if !LEAN && let Some(record) = self.end.hand_out_fast() {
+            return Ok(Some(record));
+        }
         if self.end.owes_bytes() {
             self.drain();
             self.post_due();
@@ -49,6 +53,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
 
     /// Before waiting for a message: if the peer may lack the room for one, even a few freed bytes
     /// go back.
+    #[inline]
     pub(super) fn unblock_peer(&mut self) {
         let end = &mut self.end;
         if end.state.inbox.freed() > 0
@@ -89,6 +94,7 @@ impl Endpoint {
         self.state.inbox.freed() >= self.terms.byte_threshold
     }
 
+    #[inline]
     fn largest_record(&self) -> u32 {
         self.terms.incoming.record_size(self.terms.max_message)
     }
@@ -108,6 +114,7 @@ impl Endpoint {
     }
 
     /// Hands out the next record. Some bytes have arrived.
+    #[inline]
     pub(super) fn hand_out(&mut self) -> Result<Record, Error> {
         let len = self.peek_len();
         let size = self.terms.incoming.record_size(len);
@@ -144,21 +151,34 @@ impl Endpoint {
     #[inline(never)]
     pub(super) unsafe fn release_general(&mut self, record: Record) {
         let offset = (record.payload.addr() - self.areas.payload(0).addr()) as u32;
-        if self.terms.incoming == Mode::Trailer {
-            // Any of these bytes may be where a later header or trailer is awaited.
-            let size = Mode::Trailer.record_size(record.len as u32);
-            // SAFETY: the record was checked to lie in the ring, and is no longer read.
-            unsafe { racy::fill(self.areas.ring(offset), 0, size as usize) };
-        }
+        let size = self.terms.incoming.record_size(record.len as u32);
         if self.state.inbox.also_held == 0 {
             self.state.inbox.release_only();
         } else {
             let ring_size = self.terms.ring_size;
-            self.with_marks(|inbox, marks| inbox.release_among(offset, marks, ring_size));
+            self.with_marks(|inbox, marks| inbox.release_among(offset, size, marks, ring_size));
+        }
+        if self.terms.incoming == Mode::Trailer {
+            // SAFETY: passed on to the caller.
+            unsafe { self.clear(record) };
         }
     }
 
-    #[inline(never)]
+    /// Any byte of a record with a trailer may be where a later header or trailer is awaited.
+    ///
+    /// # Safety
+    ///
+    /// As for [`release`](Self::release).
+    #[inline(always)]
+    pub(super) unsafe fn clear(&mut self, record: Record) {
+        let start = record.payload.wrapping_sub(record::HEADER as usize).cast_mut();
+        let size = Mode::Trailer.record_size(record.len as u32);
+        // SAFETY: the record was checked to lie in the ring, and is no longer read.
+        unsafe { racy::fill(start, 0, size as usize) };
+    }
+
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn with_marks(&mut self, update: impl FnOnce(&mut Inbox, &mut [u8])) {
         let len = self.terms.ring_size / record::UNIT / u8::BITS;
         // SAFETY: the area is at least this long, and nothing else refers to it.

@@ -64,6 +64,7 @@ impl Endpoint {
     }
 
     /// Whether a record would have room, and could be announced at once.
+    #[inline]
     pub(super) fn can_send(&self, len: u32) -> bool {
         !self.is(Phase::FAILED | Phase::PROBE_DUE)
             && self.has_room(len)
@@ -161,18 +162,20 @@ impl Endpoint {
         gap
     }
 
-    /// Puts a message and its header at the tail.
+    /// Puts a header, a message and zeros in the `size` bytes at `offset`.
     ///
     /// # Safety
     ///
-    /// Its record has room there, and no slot is open.
+    /// That is the message's record, which has room there, and no slot is open.
     #[inline(always)]
-    pub(super) unsafe fn copy_in(&mut self, message: &[u8]) {
-        let payload = self.payload();
-        // SAFETY: passed on to the caller.
+    pub(super) unsafe fn copy_in(&mut self, offset: u32, size: u32, message: &[u8]) {
+        let record = self.areas.mirror(offset);
+        // SAFETY: passed on to the caller. A record has at least one word, and is aligned.
         unsafe {
-            payload.copy_from_nonoverlapping(message.as_ptr(), message.len());
+            record.add(size as usize).cast::<u64>().sub(1).write(0);
+            let payload = record.add(record::HEADER as usize);
             write_header(payload, message.len() as u32);
+            payload.copy_from_nonoverlapping(message.as_ptr(), message.len());
         }
     }
 
@@ -183,9 +186,10 @@ impl Endpoint {
     /// `path` has found room for it, and no slot is open.
     #[inline(always)]
     pub(super) unsafe fn append(&mut self, message: &[u8], path: Path) {
+        let size = self.terms.outgoing.record_size(message.len() as u32);
         // SAFETY: passed on to the caller.
         unsafe {
-            self.copy_in(message);
+            self.copy_in(self.state.outbox.tail, size, message);
             self.commit(message.len() as u32, path);
         }
     }

@@ -1,8 +1,9 @@
 //! Barriers that order the CPU's accesses as a device on PCIe sees them. Rust's fences cover only
 //! other CPUs.
 //!
-//! On x86-64, aarch64 and riscv64, the write, read and flush barriers are the ones that rdma-core
-//! uses for DMA. Other CPUs get Rust's strongest fence, which may not be enough for a device there.
+//! On x86-64 and aarch64, the write and read barriers are those that Linux uses for coherent DMA,
+//! and the flush is UCX's for a register that threads take turns at. riscv64 has rdma-core's. Other
+//! CPUs get Rust's strongest fence, which may not be enough for a device there.
 
 /// Issues this CPU's instruction. Without `nomem`, even an empty one stops the compiler.
 macro_rules! barrier {
@@ -26,10 +27,10 @@ pub fn write() {
     barrier!(x86_64: "", aarch64: "dmb oshst", riscv64: "fence ow,ow");
 }
 
-/// Keeps earlier loads from memory before later ones.
+/// Keeps earlier loads from memory before later ones, as x86-64 always does.
 #[inline(always)]
 pub fn read() {
-    barrier!(x86_64: "lfence", aarch64: "dmb oshld", riscv64: "fence ir,ir");
+    barrier!(x86_64: "", aarch64: "dmb oshld", riscv64: "fence ir,ir");
 }
 
 /// Keeps earlier loads and stores before later stores, as x86-64 always does.
@@ -38,9 +39,9 @@ pub fn release() {
     barrier!(x86_64: "", aarch64: "dmb osh", riscv64: "fence iorw,ow");
 }
 
-/// Sends earlier stores on their way, write-combined ones included, before any later store to a
-/// register.
+/// Keeps earlier stores, write-combined ones included, before any later store: to a register, or
+/// the one that lets another thread at the register.
 #[inline(always)]
 pub fn flush_writes() {
-    barrier!(x86_64: "sfence", aarch64: "dsb st", riscv64: "fence ow,ow");
+    barrier!(x86_64: "sfence", aarch64: "dmb oshst", riscv64: "fence ow,ow");
 }

@@ -12,7 +12,7 @@ use core::sync::atomic::{Ordering, fence};
 
 pub use completion::{Completion, Event, Fault, Status, Ticket};
 pub use limits::{Capabilities, Limits};
-pub use request::{Access, Atomic, Direction, Flags, Imm, Local, Page, Remote, Source};
+pub use request::{Access, Atomic, Direction, Flags, Imm, Local, Padded, Page, Remote, Source};
 
 /// The send and receive queues of one reliable connection.
 ///
@@ -69,6 +69,35 @@ pub unsafe trait QueuePair {
         // SAFETY: passed on to the caller.
         unsafe { self.write(from, to, Some(imm), flags) };
         self.ring()
+    }
+
+    /// A cheaper way to an inline WRITE, which saves putting its bytes together first. It may post
+    /// one, and otherwise does nothing and returns false.
+    ///
+    /// # Safety
+    ///
+    /// The [posting rules](QueuePair).
+    #[inline(always)]
+    unsafe fn write_padded(&mut self, from: Padded<'_>, to: Remote, flags: Flags) -> bool {
+        let _ = (from, to, flags);
+        false
+    }
+
+    /// The same for the commonest request, after which it [rings](Self::ring) without fail.
+    ///
+    /// # Safety
+    ///
+    /// The [posting rules](QueuePair).
+    #[inline(always)]
+    unsafe fn write_padded_and_ring(
+        &mut self,
+        from: Padded<'_>,
+        to: Remote,
+        imm: Option<Imm>,
+        flags: Flags,
+    ) -> bool {
+        let _ = (from, to, imm, flags);
+        false
     }
 
     /// Posts a SEND.
@@ -184,6 +213,13 @@ pub unsafe trait CompletionQueue {
     fn poll_immediate(&mut self, queue: u32) -> Option<Imm> {
         let _ = queue;
         None
+    }
+
+    /// A cheaper way to find nothing. It may return true if `poll` would return `None`, and has no
+    /// other work to do.
+    #[inline(always)]
+    fn is_empty(&mut self) -> bool {
+        false
     }
 
     /// Asks for one wake-up at the next completion. One that arrived earlier wakes nobody, so

@@ -45,6 +45,26 @@ pub enum Source<'a> {
     Registered(Local),
 }
 
+/// Inline bytes that do not lie in one place: a head, a body, and zeros up to a multiple of 8.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Padded<'a> {
+    /// The first bytes.
+    pub head: [u8; 8],
+    /// Those that follow.
+    pub body: &'a [u8],
+    /// The very last byte, for which the padding then makes room.
+    pub trailer: Option<u8>,
+}
+
+impl Padded<'_> {
+    /// How many bytes that is.
+    #[inline(always)]
+    pub const fn size(&self) -> usize {
+        (self.head.len() + self.body.len() + self.trailer.is_some() as usize + 7) & !7
+    }
+}
+
 /// One piece of a paged transfer: local registered memory, and its place in the peer's grant.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]

@@ -63,6 +63,12 @@ cfg_select! {
         piece!(Vector = a: a in xmm_reg; "movups {0}, [{at}]", "movups [{at}], {0}");
         #[cfg(target_feature = "avx")]
         piece!(Vector = a: a in xmm_reg; "vmovups {0}, [{at}]", "vmovups [{at}], {0}");
+        #[cfg(not(target_feature = "avx"))]
+        piece!([Vector; 2] = [a, b]: a in xmm_reg, b in xmm_reg;
+            "movups {0}, [{at}]; movups {1}, [{at} + 16]", "movups [{at}], {0}; movups [{at} + 16], {1}");
+        #[cfg(target_feature = "avx")]
+        piece!([Vector; 2] = [a, b]: a in xmm_reg, b in xmm_reg;
+            "vmovups {0}, [{at}]; vmovups {1}, [{at} + 16]", "vmovups [{at}], {0}; vmovups [{at} + 16], {1}");
     }
     target_arch = "aarch64" => {
         type Vector = core::arch::aarch64::uint8x16_t;
@@ -72,6 +78,8 @@ cfg_select! {
         piece!(u64 = a: a in reg; "ldr {0}, [{at}]", "str {0}, [{at}]");
         piece!([u64; 2] = [a, b]: a in reg, b in reg; "ldp {0}, {1}, [{at}]", "stp {0}, {1}, [{at}]");
         piece!(Vector = a: a in vreg; "ld1 {{{0:v}.16b}}, [{at}]", "st1 {{{0:v}.16b}}, [{at}]");
+        piece!([Vector; 2] = [a, b]: a in vreg, b in vreg;
+            "ldp {0:q}, {1:q}, [{at}]", "stp {0:q}, {1:q}, [{at}]");
     }
 }
 
@@ -80,13 +88,12 @@ cfg_select! {
 pub(super) unsafe fn copy<const TO_SHARED: bool>(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: passed on to the caller; each arm's pieces lie within `len`.
     unsafe {
-        if len == 16 && !TO_SHARED {
+        if len > 32 {
+            ends::<[Vector; 2], TO_SHARED>(from, to, len);
+        } else if len == 16 && !TO_SHARED {
             // These are usually wanted as integers, and taking a vector apart costs more.
             piece::<[u64; 2], TO_SHARED>(from, to);
         } else if len >= 16 {
-            if len > 32 {
-                ends::<Vector, TO_SHARED>(from.add(16), to.add(16), (len - 32).max(16));
-            }
             ends::<Vector, TO_SHARED>(from, to, len);
         } else if len >= 8 {
             ends::<u64, TO_SHARED>(from, to, len);

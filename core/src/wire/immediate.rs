@@ -5,7 +5,7 @@ use super::record::UNIT;
 use crate::provider::Imm;
 
 pub(crate) const MAX_WRITTEN: u32 = ((1 << 20) - 1) * UNIT;
-const MAX_CREDITS: u32 = 127;
+pub(crate) const MAX_CREDITS: u32 = 127;
 const MAX_FREED_UNITS: u32 = 31;
 
 /// The unit of freed bytes for a ring of `ring_size`, as a power of two.
@@ -21,6 +21,12 @@ pub(crate) fn encode(update: Update, freed_shift: u32) -> (Imm, Update) {
     // `written` is a multiple of 8, so this leaves its units in bits 31 to 12.
     let imm = Imm::new(update.written << 9 | credits << 5 | units);
     (imm, Update { written: update.written, credits, freed: units << freed_shift })
+}
+
+/// Whether it gives back any credits or bytes, which one-way traffic does not.
+#[inline(always)]
+pub(crate) fn has_returns(imm: Imm) -> bool {
+    imm.value() & (MAX_CREDITS << 5 | MAX_FREED_UNITS) != 0
 }
 
 #[inline(always)]

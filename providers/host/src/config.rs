@@ -44,7 +44,7 @@ pub struct Config {
     receives: Option<u32>,
     send_depth: Option<u32>,
     signal_interval: Option<u32>,
-    max_inline: Option<u32>,
+    pub(crate) max_inline: Option<u32>,
     service: Service,
     wait: Option<Wait>,
     pub(crate) spin_before_sleep: Option<Duration>,
@@ -129,7 +129,8 @@ impl Config {
     }
 
     /// Copies batches up to this long into the work request, as far as the device allows. Each
-    /// message takes 8 bytes more than its length, rounded up to 8.
+    /// message takes 8 bytes more than its length, rounded up to 8. The default is 92, and 204 on
+    /// mlx5.
     pub fn max_inline(self, bytes: u32) -> Self {
         Self { max_inline: Some(bytes), ..self }
     }

@@ -1,5 +1,6 @@
 //! Polling and arming a completion queue.
 
+use core::hint::cold_path;
 use core::mem::offset_of;
 use core::ptr::NonNull;
 
@@ -23,15 +24,16 @@ const FORMAT: u8 = 0b1100;
 /// empty between destroying one and creating another.
 #[derive(Debug)]
 pub struct Mlx5CompletionQueue<P> {
-    /// The first completion, which is the second half of a 128-byte entry.
-    first: NonNull<Cqe>,
+    /// The oldest completion, which is the second half of a 128-byte entry.
+    oldest: Entry,
     record: NonNull<CompletionRecord>,
     register: NonNull<u64>,
     number: u32,
     mask: u32,
     consumed: u32,
     entry_bytes: u32,
-    log_entries: u8,
+    /// The owner bit that the oldest entry has once it is written: the parity of the lap.
+    lap: u8,
     events: u8,
     platform: P,
 }
@@ -59,17 +61,18 @@ impl<P: Platform> Mlx5CompletionQueue<P> {
         platform: P,
     ) -> Result<Self, DescriptionError> {
         let addresses = description.validate()?;
-        let padding = description.entry_bytes as usize - size_of::<Cqe>();
+        let CompletionQueueDescription { entries, entry_bytes, consumed, .. } = *description;
+        let offset = offset_of_oldest(consumed, entries - 1, entry_bytes);
         Ok(Self {
-            // SAFETY: the ring has at least one entry.
-            first: unsafe { addresses.ring.add(padding) }.cast(),
+            // SAFETY: the mask keeps the entry within the ring.
+            oldest: Entry(unsafe { addresses.ring.add(offset as usize) }.cast()),
             record: addresses.record.cast(),
             register: addresses.register.cast(),
             number: description.number,
-            mask: description.entries - 1,
-            consumed: description.consumed,
-            entry_bytes: description.entry_bytes,
-            log_entries: description.entries.trailing_zeros() as u8,
+            mask: entries - 1,
+            consumed,
+            entry_bytes,
+            lap: u8::from(consumed & entries != 0),
             events: description.events as u8,
             platform,
         })
@@ -78,9 +81,9 @@ impl<P: Platform> Mlx5CompletionQueue<P> {
     /// Describes the queue as it stands. Whoever [attaches](Self::attach) to the description
     /// takes this value's place.
     pub fn describe(&self) -> CompletionQueueDescription {
-        let padding = u64::from(self.entry_bytes) - size_of::<Cqe>() as u64;
+        let offset = offset_of_oldest(self.consumed, self.mask, self.entry_bytes);
         CompletionQueueDescription {
-            ring: address(self.first) - padding,
+            ring: address(self.oldest.0) - u64::from(offset),
             record: address(self.record),
             register: address(self.register),
             number: self.number,
@@ -104,19 +107,27 @@ impl<P: Platform> Mlx5CompletionQueue<P> {
         self.events = (self.events + 1) % 4;
     }
 
-    /// The next entry, and the owner bit that it has once it is written: the parity of the lap.
+    /// The last byte of the oldest entry, if the device has written it.
     #[inline(always)]
-    fn oldest(&self) -> (Entry, u8) {
-        let offset = ((self.consumed & self.mask) * self.entry_bytes) as usize;
-        let lap = self.consumed.wrapping_shr(self.log_entries.into()) as u8 & 1;
-        // SAFETY: the mask keeps the entry within the ring.
-        (Entry(unsafe { self.first.byte_add(offset) }), lap)
+    fn written(&self) -> Option<u8> {
+        let last_byte = self.oldest.read::<u8>(offset_of!(Cqe, tail.kind_and_owner));
+        ((last_byte ^ self.lap) & 1 == 0 && last_byte >> 4 != kind::UNWRITTEN).then_some(last_byte)
     }
 
     /// Lets the device write the oldest entry again.
     #[inline(always)]
     fn give_back(&mut self) {
         self.consumed = self.consumed.wrapping_add(1);
+        // SAFETY: this is the next entry of the ring, or from its last, the first.
+        self.oldest.0 = unsafe {
+            if self.consumed & self.mask == 0 {
+                cold_path();
+                self.lap ^= 1;
+                self.oldest.0.byte_sub((self.mask * self.entry_bytes) as usize)
+            } else {
+                self.oldest.0.byte_add(self.entry_bytes as usize)
+            }
+        };
         let consumed = self.consumed & MASK_24;
         // SAFETY: `attach` was promised the record.
         unsafe { publish(self.record, offset_of!(CompletionRecord, consumed), consumed) };
@@ -128,11 +139,7 @@ impl<P: Platform> Mlx5CompletionQueue<P> {
 unsafe impl<P: Platform> CompletionQueue for Mlx5CompletionQueue<P> {
     #[inline(always)]
     fn poll(&mut self) -> Option<Completion> {
-        let (entry, lap) = self.oldest();
-        let last_byte = entry.read::<u8>(offset_of!(Cqe, tail.kind_and_owner));
-        if last_byte & 1 != lap || last_byte >> 4 == kind::UNWRITTEN {
-            return None;
-        }
+        let (entry, last_byte) = (self.oldest, self.written()?);
         self.platform.read_barrier();
 
         // Every field is loaded before the entry is given back, so that the choice of event comes
@@ -161,9 +168,9 @@ unsafe impl<P: Platform> CompletionQueue for Mlx5CompletionQueue<P> {
 
     #[inline(always)]
     fn poll_immediate(&mut self, queue: u32) -> Option<Imm> {
-        let (entry, lap) = self.oldest();
+        let entry = self.oldest;
         let last_byte = entry.read::<u8>(offset_of!(Cqe, tail.kind_and_owner));
-        if last_byte & (0xf0 | FORMAT | 1) != kind::WRITE_WITH_IMM << 4 | lap {
+        if (last_byte ^ self.lap) & (0xf0 | FORMAT | 1) != kind::WRITE_WITH_IMM << 4 {
             return None;
         }
         self.platform.read_barrier();
@@ -173,6 +180,11 @@ unsafe impl<P: Platform> CompletionQueue for Mlx5CompletionQueue<P> {
         let imm = u32::from_be(entry.read(offset_of!(Cqe, imm)));
         self.give_back();
         Some(Imm::new(imm))
+    }
+
+    #[inline(always)]
+    fn is_empty(&mut self) -> bool {
+        self.written().is_none()
     }
 
     fn arm(&mut self) -> Result<(), Fault> {
@@ -188,8 +200,12 @@ unsafe impl<P: Platform> CompletionQueue for Mlx5CompletionQueue<P> {
     }
 }
 
+fn offset_of_oldest(consumed: u32, mask: u32, entry_bytes: u32) -> u32 {
+    (consumed & mask) * entry_bytes + (entry_bytes - size_of::<Cqe>() as u32)
+}
+
 /// A completion in the ring. The device writes there, so no reference ever covers it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 struct Entry(NonNull<Cqe>);
 
 impl Entry {

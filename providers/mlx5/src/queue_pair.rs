@@ -1,12 +1,13 @@
 //! Posting requests and receives, and ringing the doorbell.
 
+use core::hint::{assert_unchecked, cold_path};
 use core::mem::offset_of;
 use core::ptr::NonNull;
 
 use immring_core::layout::mlx5::{BLOCK_BYTES, Operands, QueuePairRecord, SEGMENT_BYTES, opcode};
 use immring_core::provider::{
-    Atomic, Capabilities, Direction, Fault, Flags, Imm, Limits, Local, Page, QueuePair, Remote,
-    Source, Ticket,
+    Atomic, Capabilities, Direction, Fault, Flags, Imm, Limits, Local, Padded, Page, QueuePair,
+    Remote, Source, Ticket,
 };
 use zerocopy::big_endian::U64;
 use zerocopy::transmute;
@@ -15,7 +16,8 @@ use crate::description::{DescriptionError, QueuePairDescription, address};
 use crate::platform::Platform;
 use crate::record::publish;
 use crate::send_ring::{
-    Block, Operation, Segment, SendRing, data_segment, remote_segment, segments_at, store_segment,
+    Block, Operation, Segment, SendRing, blocks, data_segment, fits, inline_segments,
+    remote_segment, segments_at, store_segment,
 };
 
 /// The send and receive queues of one mlx5 reliable connection.
@@ -44,7 +46,7 @@ pub struct Mlx5QueuePair<P> {
 
 // SAFETY: `attach` makes this value the only user of the rings and the record, and has the
 // register exclusive or guarded by the platform. Every register write is flushed before `ring`
-// returns, so none lingers on the CPU that a thread leaves.
+// returns, so none is overtaken from the next thread's CPU.
 unsafe impl<P: Send> Send for Mlx5QueuePair<P> {}
 
 impl<P: Platform> Mlx5QueuePair<P> {
@@ -62,7 +64,8 @@ impl<P: Platform> Mlx5QueuePair<P> {
     /// - the rings, record and register stay mapped while this value is used;
     /// - nothing else posts to the queue pair from now on, libmlx5 included;
     /// - nothing else writes the register, unless `blueflame_bytes` is zero and the platform's
-    ///   [`write_doorbell`](Platform::write_doorbell) excludes the other writers.
+    ///   [`write_doorbell`](Platform::write_doorbell) excludes the other writers, or is one store
+    ///   to a page that combines no writes.
     pub unsafe fn attach(
         description: &QueuePairDescription,
         platform: P,
@@ -157,6 +160,65 @@ impl<P: Platform> Mlx5QueuePair<P> {
         self.ring_doorbell();
     }
 
+    /// Posts and rings for an entry of several blocks, if it suits BlueFlame and does not wrap.
+    ///
+    /// # Safety
+    ///
+    /// The entry takes `count` blocks, at least two.
+    #[inline(always)]
+    unsafe fn write_blocks_and_ring(
+        &mut self,
+        operation: Operation,
+        to: Remote,
+        from: Padded<'_>,
+        count: u16,
+    ) -> bool {
+        if self.unrung() != 0
+            || usize::from(count) * BLOCK_BYTES > usize::from(self.blueflame_bytes)
+            || !self.send.is_unbroken(self.send.posted(), count)
+        {
+            cold_path();
+            return false;
+        }
+        // SAFETY: the blocks lie in a row, are the only new ones, and fit the buffer.
+        unsafe {
+            let entry = self.send.post_padded_blocks(operation, remote_segment(to), from, count);
+            self.update_record();
+            for index in 0..usize::from(count) {
+                self.platform.copy_block(self.register.add(index), entry.add(index));
+            }
+        }
+        self.finish_doorbell();
+        true
+    }
+
+    /// The same for more than two blocks. The operands are apart, to be passed in registers.
+    ///
+    /// # Safety
+    ///
+    /// The payload is within the inline limit, and too long for two blocks.
+    #[inline(never)]
+    unsafe fn write_long_and_ring(
+        &mut self,
+        operation: Operation,
+        to: Remote,
+        body: &[u8],
+        head: [u8; 8],
+        trailer: Option<u8>,
+    ) -> bool {
+        let from = Padded { head, body, trailer };
+        // SAFETY: the caller's promise.
+        unsafe {
+            assert_unchecked(body.len() >= 80);
+            self.write_blocks_and_ring(
+                operation,
+                to,
+                from,
+                blocks(2 + inline_segments(from.size())),
+            )
+        }
+    }
+
     /// The blocks that the device has not been told of.
     #[inline(always)]
     fn unrung(&self) -> u16 {
@@ -173,6 +235,22 @@ impl<P: Platform> Mlx5QueuePair<P> {
             } else if batch != 0 {
                 self.ring_any(batch);
             }
+        }
+    }
+
+    /// Rings without reading the ring back, since the block is still in the CPU's registers.
+    ///
+    /// # Safety
+    ///
+    /// `block` is a copy of the entry just posted.
+    #[inline(always)]
+    unsafe fn ring_behind(&mut self, block: &Block) {
+        if self.unrung() == self.one_block_batch {
+            // SAFETY: this is the one new block, and there is a BlueFlame buffer.
+            unsafe { self.ring_with(NonNull::from_ref(block)) };
+        } else {
+            cold_path();
+            self.ring_by_word(block[0]);
         }
     }
 
@@ -201,18 +279,17 @@ impl<P: Platform> Mlx5QueuePair<P> {
     #[inline(never)]
     fn ring_any(&mut self, batch: u16) {
         let (first, newest) = (self.rung as u16, self.send.newest());
-        let fits = usize::from(batch) * BLOCK_BYTES <= usize::from(self.blueflame_bytes);
-        self.update_record();
+        let has_room = usize::from(batch) * BLOCK_BYTES <= usize::from(self.blueflame_bytes);
         // SAFETY: `newest` starts an entry in the ring, and only one that fits the buffer is
         // copied.
         unsafe {
-            if fits && self.send.block(first) == newest && segments_at(newest) > 1 {
-                for index in 0..batch {
-                    let block = self.send.block(first.wrapping_add(index));
-                    self.platform.write_block(self.register.add(index.into()), block);
-                }
-            } else {
-                self.platform.write_doorbell(self.register.cast(), newest.cast().read());
+            if !(has_room && self.send.block(first) == newest && segments_at(newest) > 1) {
+                return self.ring_by_word(newest.cast().read());
+            }
+            self.update_record();
+            for index in 0..batch {
+                let block = self.send.block(first.wrapping_add(index));
+                self.platform.copy_block(self.register.add(index.into()), block);
             }
         }
         self.finish_doorbell();
@@ -239,6 +316,14 @@ impl<P: Platform> Mlx5QueuePair<P> {
     }
 }
 
+#[inline(always)]
+fn writing(imm: Option<Imm>, flags: Flags) -> Operation {
+    match imm {
+        Some(imm) => Operation { opcode: opcode::WRITE_WITH_IMM, imm: imm.value(), flags },
+        None => Operation { opcode: opcode::WRITE, imm: 0, flags },
+    }
+}
+
 // SAFETY: an entry names only the memory that was posted, the device executes entries in order,
 // and `retire` counts only entries up to one that the device reported.
 unsafe impl<P: Platform> QueuePair for Mlx5QueuePair<P> {
@@ -259,12 +344,8 @@ unsafe impl<P: Platform> QueuePair for Mlx5QueuePair<P> {
 
     #[inline(always)]
     unsafe fn write(&mut self, from: Source<'_>, to: Remote, imm: Option<Imm>, flags: Flags) {
-        let operation = match imm {
-            Some(imm) => Operation { opcode: opcode::WRITE_WITH_IMM, imm: imm.value(), flags },
-            None => Operation { opcode: opcode::WRITE, imm: 0, flags },
-        };
         // SAFETY: the posting rules.
-        unsafe { self.post(operation, [remote_segment(to)], from) };
+        unsafe { self.post(writing(imm, flags), [remote_segment(to)], from) };
     }
 
     #[inline(always)]
@@ -275,23 +356,55 @@ unsafe impl<P: Platform> QueuePair for Mlx5QueuePair<P> {
         imm: Imm,
         flags: Flags,
     ) -> Result<(), Fault> {
-        let operation = Operation { opcode: opcode::WRITE_WITH_IMM, imm: imm.value(), flags };
-        let Source::Inline(payload) = from else {
-            // SAFETY: the posting rules.
-            unsafe { self.post(operation, [remote_segment(to)], from) };
-            return self.ring();
-        };
-        // The words are still in the CPU's registers, so the ring is not read back.
-        match self.send.post_words(operation, remote_segment(to), payload) {
-            // SAFETY: this is the one new block, and there is a BlueFlame buffer.
-            Some(block) if self.unrung() == self.one_block_batch => unsafe {
-                self.ring_with(NonNull::from_ref(&block))
-            },
-            Some([first_word, ..]) => self.ring_by_word(first_word),
-            // SAFETY: the posting rules.
-            None => unsafe { self.write_bytes_and_ring(operation, to, payload) },
+        let operation = writing(Some(imm), flags);
+        let head = remote_segment(to);
+        // SAFETY: the posting rules, and each block has just been posted.
+        unsafe {
+            match from {
+                // A second copy of a block is more than firmware's stack can spare.
+                Source::Registered(local) if cfg!(target_os = "none") || local.len == 0 => {
+                    self.send.post_registered(operation, [head], local);
+                    self.ring_doorbell();
+                }
+                Source::Registered(local) => {
+                    let block = self.send.post_data_block(operation, head, local);
+                    self.ring_behind(&block);
+                }
+                Source::Inline(payload) => match self.send.post_words(operation, head, payload) {
+                    Some(block) => self.ring_behind(&block),
+                    None => self.write_bytes_and_ring(operation, to, payload),
+                },
+            }
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    unsafe fn write_padded(&mut self, from: Padded<'_>, to: Remote, flags: Flags) -> bool {
+        self.send.post_padded(writing(None, flags), remote_segment(to), from)
+    }
+
+    #[inline(always)]
+    unsafe fn write_padded_and_ring(
+        &mut self,
+        from: Padded<'_>,
+        to: Remote,
+        imm: Option<Imm>,
+        flags: Flags,
+    ) -> bool {
+        let operation = writing(imm, flags);
+        // SAFETY: the posting rules, and each case has the number of blocks that it says.
+        unsafe {
+            if fits(from, 1) {
+                let block = self.send.post_padded_block(operation, remote_segment(to), from);
+                self.ring_behind(&block);
+                true
+            } else if fits(from, 2) {
+                self.write_blocks_and_ring(operation, to, from, 2)
+            } else {
+                self.write_long_and_ring(operation, to, from.body, from.head, from.trailer)
+            }
+        }
     }
 
     #[inline(always)]

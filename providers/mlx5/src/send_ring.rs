@@ -3,6 +3,8 @@
 //! Short entries are stored as whole 64-bit words. The BlueFlame copy reads them straight back, and a
 //! load that spans several narrower stores has to wait for all of them.
 
+mod padded;
+
 use core::mem::offset_of;
 use core::ptr::NonNull;
 
@@ -12,6 +14,8 @@ use immring_core::layout::mlx5::{
 use immring_core::provider::{Flags, Local, Page, Remote};
 use zerocopy::big_endian::{U32, U64};
 use zerocopy::transmute;
+
+pub(crate) use self::padded::fits;
 
 /// Sixteen bytes of an entry, in memory order.
 pub(crate) type Segment = [u64; 2];
@@ -95,6 +99,12 @@ impl SendRing {
         self.newest
     }
 
+    /// Whether `count` blocks from `counter` on lie in a row.
+    #[inline(always)]
+    pub(crate) fn is_unbroken(&self, counter: u16, count: u16) -> bool {
+        !counter & self.mask >= count - 1
+    }
+
     /// The block that a counter names.
     #[inline(always)]
     pub(crate) fn block(&self, counter: u16) -> NonNull<Block> {
@@ -159,6 +169,12 @@ impl SendRing {
         const { assert!(N <= 1) };
         let len = payload.len();
         let entry = self.begin(operation, head, 1 + N + inline_segments(len));
+        if UNALIGNED_LOADS && let [marker] = *payload {
+            // SAFETY: the word is in the entry's first block.
+            let word = unsafe { entry.cast::<u64>().add(2 + 2 * N) };
+            // SAFETY: as above.
+            return unsafe { word.write_volatile(first_word(len, [marker, 0, 0, 0])) };
+        }
         if !UNALIGNED_LOADS || !(8..=SHORT_INLINE).contains(&len) {
             // SAFETY: the caller's promise.
             return unsafe { self.finish_inline(1 + N, payload) };
@@ -192,21 +208,48 @@ impl SendRing {
             return None;
         };
         let word = |index| words.get(index).map_or(0, |bytes| u64::from_le_bytes(*bytes));
+        Some(self.post_block(operation, head, payload.len(), [word(0), word(1), word(2)]))
+    }
+
+    /// The same for `len` bytes, which `words` hold as little-endian numbers, and then zeros.
+    #[inline(always)]
+    fn post_block(
+        &mut self,
+        operation: Operation,
+        head: Segment,
+        len: usize,
+        words: [u64; 3],
+    ) -> Block {
         // The length word moves the payload on by four bytes.
         let join = |before: u64, after: u64| (before >> 32 | after << 32).to_le();
-        let length = u64::from(u32::from_le_bytes(length_word_for(payload.len()))) << 32;
-        let segments = [
-            self.control(operation, 2 + inline_segments(payload.len())),
+        let length = u64::from(u32::from_le_bytes(length_word_for(len))) << 32;
+        self.store_block([
+            self.control(operation, 2 + inline_segments(len)),
             head,
-            [join(length, word(0)), join(word(0), word(1))],
-            [join(word(1), word(2)), join(word(2), 0)],
-        ];
+            [join(length, words[0]), join(words[0], words[1])],
+            [join(words[1], words[2]), join(words[2], 0)],
+        ])
+    }
+
+    /// The same for registered memory that is not empty.
+    #[inline(always)]
+    pub(crate) fn post_data_block(
+        &mut self,
+        operation: Operation,
+        head: Segment,
+        data: Local,
+    ) -> Block {
+        self.store_block([self.control(operation, 3), head, data_segment(data), [0; 2]])
+    }
+
+    #[inline(always)]
+    fn store_block(&mut self, segments: [Segment; 4]) -> Block {
         let entry = self.take_block().cast::<Segment>();
-        for (index, segment) in segments.into_iter().enumerate() {
+        for (index, &segment) in segments.iter().enumerate() {
             // SAFETY: a block has four segments.
             unsafe { store_segment(entry.add(index), segment) };
         }
-        Some(transmute!(segments))
+        transmute!(segments)
     }
 
     /// Adds a payload of any length to the newest entry, after its first `head` segments.
@@ -302,19 +345,24 @@ impl SendRing {
     /// Follows the entries' own lengths to the one that has `before` unfinished blocks before it.
     #[inline(never)]
     fn retire_by_walking(&mut self, before: u16) -> u32 {
-        let (mut walked, mut requests) = (0, 0);
-        while walked <= before {
-            let found = walked == before;
-            // SAFETY: the block is in the ring.
-            let segments = unsafe { segments_at(self.block(self.retired.wrapping_add(walked))) };
-            walked += blocks(segments).max(1);
-            requests += 1;
-            if found && walked <= self.posted.wrapping_sub(self.retired) {
-                self.retired = self.retired.wrapping_add(walked);
-                return requests;
-            }
+        // This counts in bytes, which saves each step two shifts.
+        let bytes = |blocks: u16| usize::from(blocks) * BLOCK_BYTES;
+        let (start, mask) = (bytes(self.retired), bytes(self.mask));
+        let next = |at: usize| {
+            // SAFETY: the mask keeps the block in the ring.
+            let segments = unsafe { segments_at(self.start.byte_add(at & mask)) };
+            at + (segments.wrapping_sub(1) & MAX_SEGMENTS & !3) * SEGMENT_BYTES + BLOCK_BYTES
+        };
+        let (mut at, mut requests) = (start, 1);
+        while at < start + bytes(before) {
+            (at, requests) = (next(at), requests + 1);
         }
-        0
+        let walked = next(at) - start;
+        if at != start + bytes(before) || walked > bytes(self.posted.wrapping_sub(self.retired)) {
+            return 0;
+        }
+        self.retired = self.retired.wrapping_add((walked / BLOCK_BYTES) as u16);
+        requests
     }
 }
 

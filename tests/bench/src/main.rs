@@ -53,6 +53,7 @@ fn measure(row: Row<'_>) -> Result<()> {
         "sending-tasks" => tasks::sending(row, number),
         "receiving-tasks" => tasks::receiving(row, number),
         "idle" => messages::idle(row),
+        "pages" => transfers::pages(row, number),
         // From here on, the number is a length.
         "send" => messages::send(row, number),
         "message" => messages::one_way(row, &config(), Mode::Imm, number),

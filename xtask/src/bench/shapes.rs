@@ -68,6 +68,7 @@ pub(super) const SHAPES: &[Shape] = &[
     other("verbs:64", "The verbs provider, 64 B", 2.75),
     other("held:4096", "4 KiB, each held until the next is taken", 3.5),
     other("transfer:4096", "A 4 KiB transfer with its message", 2.06),
+    shape("pages:256", "A page in a list of 256, the sender", Libmlx5(&["page"]), AtMost(0.35)),
     shape("sending-tasks:4096", "4,096 tasks send on one channel", Ours("sending-tasks:4"), AtMost(2.0)),
     shape("receiving-tasks:4096", "4,096 tasks receive on one channel", Ours("receiving-tasks:4"), AtMost(2.0)),
     shape("post", "Provider: post 8 B inline, with doorbell", Libmlx5(&["post"]), AtMost(0.33)).timed(FASTER),

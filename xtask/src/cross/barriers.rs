@@ -9,13 +9,15 @@ use super::image::{Image, Instruction, Place, Program};
 use super::toolchain::Toolchain;
 use super::{AARCH64, RISCV, libraries};
 
-/// The expected instructions are rdma-core's.
+/// The expected instructions are Linux's and UCX's on aarch64, and rdma-core's on riscv64.
 struct Cpu {
     arch: &'static str,
     target: &'static str,
     write_barrier: &'static str,
     read_barrier: &'static str,
     flush: &'static str,
+    /// What copies a block for BlueFlame.
+    block: Event,
     /// These start out pointing to the provider's own state, its result or the stack.
     own_registers: [&'static str; 3],
 }
@@ -26,7 +28,8 @@ const CPUS: [Cpu; 2] = [
         target: AARCH64,
         write_barrier: "dmb oshst",
         read_barrier: "dmb oshld",
-        flush: "dsb st",
+        flush: "dmb oshst",
+        block: Event::Store512,
         own_registers: ["x0", "x8", "sp"],
     },
     Cpu {
@@ -35,6 +38,7 @@ const CPUS: [Cpu; 2] = [
         write_barrier: "fence ow,ow",
         read_barrier: "fence ir,ir",
         flush: "fence ow,ow",
+        block: Event::Store64,
         own_registers: ["a0", "a1", "sp"],
     },
 ];
@@ -51,6 +55,7 @@ enum Event {
     Load,
     Store32,
     Store64,
+    Store512,
     OtherStore,
 }
 
@@ -69,13 +74,14 @@ pub(super) fn run(toolchain: &Toolchain) -> Result<usize> {
 
 fn check_ring(cpu: &Cpu, program: &Program) -> Result<()> {
     let [write, flush] = [cpu.write_barrier, cpu.flush].map(|it| Event::Barrier(it.into()));
-    let expected = [write, Event::Store32, flush.clone(), Event::Store64, flush];
+    let by = |store| [write.clone(), Event::Store32, flush.clone(), store, flush.clone()];
     let mut rings = false;
     for mut path in paths(cpu, program, "provider_ring", None)? {
         path.retain(|event| !matches!(event, Event::Branch | Event::Load | Event::LoadOwner));
         // BlueFlame is a run of stores.
-        path.dedup_by(|a, b| *a == Event::Store64 && a == b);
-        ensure!(path.is_empty() || path == expected, "a doorbell is rung as {path:?}");
+        path.dedup_by(|a, b| *a == cpu.block && a == b);
+        let is_right = path == by(Event::Store64) || path == by(cpu.block.clone());
+        ensure!(path.is_empty() || is_right, "a doorbell is rung as {path:?}");
         rings |= !path.is_empty();
     }
     ensure!(rings, "no path rings the doorbell");
@@ -179,6 +185,9 @@ impl Walk {
         if mnemonic.starts_with("st") || instruction.is(&["sb", "sh", "sw", "sd"]) {
             let is_whole = instruction.is(&["str", "stur"]);
             let width = match instruction.operand(0).chars().next() {
+                _ if mnemonic == "st1" && instruction.operand(0) == "{v0.2d-v3.2d}" => {
+                    Event::Store512
+                }
                 _ if mnemonic == "sw" => Event::Store32,
                 _ if mnemonic == "sd" => Event::Store64,
                 Some('w') if is_whole => Event::Store32,

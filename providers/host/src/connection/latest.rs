@@ -10,7 +10,7 @@ pub(crate) type Reader = immring_core::latest::Reader<Vec<u8>>;
 impl Connection {
     /// A value that stays pending counts as `WouldBlock`, so that a writer which is always short of
     /// slots still notices a dead reader.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn publish(&self, writer: &mut Writer, value: &[u8]) -> Attempt<()> {
         writer.publish(&self.link, value)?;
         if writer.is_pending() { Err(Obstacle::WouldBlock) } else { Ok(()) }
@@ -24,7 +24,7 @@ impl Connection {
         self.linger(writer.try_close(&self.link))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn refresh(&self, reader: &mut Reader) -> Attempt<bool> {
         reader.try_refresh(&self.link)
     }

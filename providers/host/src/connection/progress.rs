@@ -133,6 +133,7 @@ impl Queues {
         }
         let mut params = config.params()?;
         params.readable_ring = device.iwarp;
+        params.max_inline = config.max_inline.or(device.max_inline).unwrap_or(params.max_inline);
         let (qp, cq, inbox) = if let Some(pool) = pool {
             let (qp, cq, inbox) = pool.join(endpoint, device.device.as_ref(), &params, watcher)?;
             (qp, cq, Some(inbox))

@@ -124,9 +124,15 @@ impl Channel {
     /// As for the call that blocks, or [`ErrorKind::WouldBlock`].
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_send(&self, message: &[u8]) -> Result<()> {
-        self.connection.once(Call::Send, || {
-            self.connection.send(message).inspect_err(|_| self.connection.await_room(message.len()))
-        })
+        self.connection.once(
+            Call::Send,
+            #[inline(always)]
+            || {
+                self.connection
+                    .send(message)
+                    .inspect_err(|_| self.connection.await_room(message.len()))
+            },
+        )
     }
 
     /// Sends one message that is made of several parts, such as a header and a body.

@@ -166,9 +166,11 @@ impl<T: Value + ?Sized> Writer<T> {
     #[inline]
     pub fn publish(&mut self, value: &T) -> Result<()> {
         let connection = &self.channel.connection;
-        match connection
-            .once(Call::Publish, || connection.publish(&mut self.state, value.as_bytes()))
-        {
+        match connection.once(
+            Call::Publish,
+            #[inline(always)]
+            || connection.publish(&mut self.state, value.as_bytes()),
+        ) {
             Err(error) if error.would_block() => Ok(()),
             result => result,
         }
@@ -217,9 +219,14 @@ impl<T: Value + ?Sized> Reader<T> {
     /// # Errors
     ///
     /// [The usual](Channel#errors).
+    #[inline]
     pub fn latest(&mut self) -> Result<Option<T::Read<'_>>> {
         let connection = &self.channel.connection;
-        match connection.once(Call::Read, || connection.refresh(&mut self.state)) {
+        match connection.once(
+            Call::Read,
+            #[inline(always)]
+            || connection.refresh(&mut self.state),
+        ) {
             Ok(changed) => self.finished = !changed,
             Err(error) if error.would_block() => {}
             Err(error) => return Err(error),
@@ -255,6 +262,7 @@ impl<T: Value + ?Sized> Reader<T> {
         channel.block(Call::Close, || channel.connection.close_reader(&mut state))
     }
 
+    #[inline]
     fn value(&self) -> Result<Option<T::Read<'_>>> {
         let wrong_size = || {
             Error::new(ErrorKind::Protocol, "the writer sent a value of the wrong size")

@@ -80,8 +80,24 @@ impl Channel {
     /// # Errors
     ///
     /// [`ErrorKind::Refused`] with a [`Refusal`], or as for [`send`](Self::send).
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn start(
+        &self,
+        mut transfer: Transfer,
+        message: Option<&[u8]>,
+    ) -> Result<TransferId, Rejected> {
+        if self.connection.generation().is_current() {
+            match self.connection.start_or_return(transfer, message, Collector::InOrder) {
+                Ok(id) => return Ok(id),
+                Err((_, refused)) => transfer = refused,
+            }
+        }
+        self.start_again(transfer, message)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn start_again(
         &self,
         transfer: Transfer,
         message: Option<&[u8]>,
@@ -119,8 +135,19 @@ impl Channel {
     /// # Errors
     ///
     /// [The usual](Self#errors), except that a transfer's own failure is in its [`Finished`].
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn finish(&self) -> Result<Option<Finished>> {
+        if self.connection.generation().is_current()
+            && let Some(finished) = self.connection.finish_next()
+        {
+            return Ok(Some(finished));
+        }
+        self.finish_again()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn finish_again(&self) -> Result<Option<Finished>> {
         self.block(Call::Finish, || self.connection.finish())
     }
 

@@ -119,6 +119,8 @@ pub struct DeviceInfo {
     pub slow_to_cancel: bool,
     /// The device is kernel threads, which may be waiting for a spinning thread's CPU.
     pub needs_cpu: bool,
+    /// The inline limit that suits the device, in place of the usual default.
+    pub(crate) max_inline: Option<u32>,
 }
 
 impl DeviceInfo {
@@ -132,6 +134,7 @@ impl DeviceInfo {
             iwarp: false,
             slow_to_cancel: false,
             needs_cpu: false,
+            max_inline: None,
         }
     }
 }

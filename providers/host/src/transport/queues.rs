@@ -6,6 +6,8 @@
 use std::any::Any;
 use std::fmt;
 
+#[cfg(mlx5)]
+use immring_core::provider::Padded;
 use immring_core::provider::{
     Atomic, Completion, CompletionQueue, Direction, Fault, Flags, Imm, Limits, Local, Page,
     QueuePair, Remote, Source, Ticket,
@@ -105,6 +107,11 @@ impl Qp {
 
     #[inline(never)]
     fn erased_mut(&mut self) -> &mut dyn QueuePair {
+        self.erased_in_place()
+    }
+
+    #[inline(always)]
+    fn erased_in_place(&mut self) -> &mut dyn QueuePair {
         unwrap!(self, Qp, mut)
     }
 }
@@ -116,7 +123,7 @@ impl AnyQp {
     #[inline(never)]
     unsafe fn write_inline(&mut self, bytes: &[u8], to: Remote, imm: Imm, flags: Flags) -> Rung {
         // SAFETY: passed on to the caller.
-        unsafe { self.0.erased_mut().write_and_ring(Source::Inline(bytes), to, imm, flags) }
+        unsafe { self.0.erased_in_place().write_and_ring(Source::Inline(bytes), to, imm, flags) }
     }
 
     #[cold]
@@ -131,14 +138,14 @@ impl AnyQp {
     ) -> Rung {
         let from = Source::Registered(Local { addr, len, key });
         // SAFETY: passed on to the caller.
-        unsafe { self.0.erased_mut().write_and_ring(from, to, imm, flags) }
+        unsafe { self.0.erased_in_place().write_and_ring(from, to, imm, flags) }
     }
 
     #[cold]
     #[inline(never)]
     unsafe fn post_receive(&mut self, addr: u64, len: u32, key: u32) {
         // SAFETY: passed on to the caller.
-        unsafe { self.0.erased_mut().post_recv(Local { addr, len, key }) }
+        unsafe { self.0.erased_in_place().post_recv(Local { addr, len, key }) }
     }
 }
 
@@ -179,6 +186,29 @@ unsafe impl QueuePair for AnyQp {
                 }
             }
         }
+    }
+
+    /// The others are not asked: an indirect call would cost them what it can save.
+    #[inline(always)]
+    #[cfg(mlx5)]
+    unsafe fn write_padded(&mut self, from: Padded<'_>, to: Remote, flags: Flags) -> bool {
+        let Qp::Mlx5(qp) = &mut self.0 else { return false };
+        // SAFETY: passed on to the caller.
+        unsafe { qp.write_padded(from, to, flags) }
+    }
+
+    #[inline(always)]
+    #[cfg(mlx5)]
+    unsafe fn write_padded_and_ring(
+        &mut self,
+        from: Padded<'_>,
+        to: Remote,
+        imm: Option<Imm>,
+        flags: Flags,
+    ) -> bool {
+        let Qp::Mlx5(qp) = &mut self.0 else { return false };
+        // SAFETY: passed on to the caller.
+        unsafe { qp.write_padded_and_ring(from, to, imm, flags) }
     }
 
     #[inline]
@@ -256,6 +286,16 @@ impl AnyCq {
 
 impl Cq {
     #[inline(never)]
+    fn poll_immediate(&mut self, queue: u32) -> Option<Imm> {
+        match self {
+            #[cfg(mlx5)]
+            Self::Mlx5(_) => None,
+            Self::Rdma(cq) => cq.poll_immediate(queue),
+            Self::Other(cq) => cq.poll_immediate(queue),
+        }
+    }
+
+    #[inline(never)]
     fn erased_mut(&mut self) -> &mut dyn CompletionQueue {
         unwrap!(self, Cq, mut)
     }
@@ -270,7 +310,21 @@ unsafe impl CompletionQueue for AnyCq {
 
     #[inline(always)]
     fn poll_immediate(&mut self, queue: u32) -> Option<Imm> {
-        dispatch!(&mut self.0, Cq::erased_mut, |cq| cq.poll_immediate(queue))
+        match &mut self.0 {
+            #[cfg(mlx5)]
+            Cq::Mlx5(cq) => cq.poll_immediate(queue),
+            other => {
+                std::hint::cold_path();
+                // Taken apart, or mlx5's answer is put together to be tested again.
+                let imm = other.poll_immediate(queue)?;
+                Some(imm)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn is_empty(&mut self) -> bool {
+        dispatch!(&mut self.0, Cq::erased_mut, |cq| cq.is_empty())
     }
 
     fn arm(&mut self) -> Result<(), Fault> {

@@ -104,22 +104,48 @@ pub struct HostedQp {
     pub(super) register: Register,
 }
 
+impl HostedQp {
+    /// # Safety
+    ///
+    /// As for [`Platform::write_doorbell`].
+    #[cold]
+    #[inline(never)]
+    unsafe fn write_shared_doorbell(&self, register: NonNull<u64>, word: u64) {
+        let _lock = self.register.lock();
+        self.cpu.flush_writes();
+        // SAFETY: the caller's promise.
+        unsafe { self.cpu.write_doorbell(register, word) };
+        // Or the next holder's doorbell could overtake this one, or merge with it.
+        self.cpu.flush_writes();
+    }
+}
+
 // SAFETY: these are the CPU's own barriers, and it stores a doorbell in one piece.
 unsafe impl Platform for HostedQp {
     cpu_barriers!();
 
     #[inline]
     unsafe fn write_doorbell(&self, register: NonNull<u64>, word: u64) {
-        let lock = self.register.lock_if_shared();
-        if lock.is_some() {
-            self.cpu.flush_writes();
-        }
         // SAFETY: the caller's promise.
-        unsafe { self.cpu.write_doorbell(register, word) };
-        if lock.is_some() {
-            // Or the next holder's doorbell could overtake this one, or merge with it.
-            self.cpu.flush_writes();
+        unsafe {
+            if self.register.needs_lock() {
+                self.write_shared_doorbell(register, word);
+            } else {
+                self.cpu.write_doorbell(register, word);
+            }
         }
+    }
+
+    #[inline(always)]
+    unsafe fn write_block(&self, register: NonNull<[u64; 8]>, block: NonNull<[u64; 8]>) {
+        // SAFETY: the caller's promise.
+        unsafe { self.cpu.write_block(register, block) };
+    }
+
+    #[inline(always)]
+    unsafe fn copy_block(&self, register: NonNull<[u64; 8]>, block: NonNull<[u64; 8]>) {
+        // SAFETY: the caller's promise.
+        unsafe { self.cpu.copy_block(register, block) };
     }
 
     /// Resets the queue pair. Destroying it would free the send ring, which `retire` still reads.

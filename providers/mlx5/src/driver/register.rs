@@ -19,7 +19,7 @@ pub(super) struct Register {
     own: Option<ThreadDomain>,
     spare: Arc<Spare>,
     domain: Arc<ProtectionDomain>,
-    shared: bool,
+    needs_lock: bool,
 }
 
 impl Register {
@@ -28,7 +28,7 @@ impl Register {
         let own = spare.thread.as_ref().and_then(|_| ThreadDomain::new(domain.context()));
         let thread = own.as_ref().or(spare.thread.as_ref());
         let parent = thread.map(|thread| ParentDomain::new(domain, thread)).transpose()?;
-        Ok(Self { parent, shared: own.is_none(), own, spare, domain: domain.clone() })
+        Ok(Self { parent, needs_lock: own.is_none(), own, spare, domain: domain.clone() })
     }
 
     /// The domain in which a queue pair gets this register.
@@ -38,14 +38,18 @@ impl Register {
 
     /// How much of the BlueFlame buffer that libmlx5 `offered` may be used.
     pub(super) fn usable_blueflame(&mut self, offered: u32) -> u32 {
-        // Without BlueFlame, libmlx5 may give every thread domain the same register.
-        self.shared = self.own.is_none() || offered == 0;
-        if self.shared { 0 } else { offered }
+        // A register without BlueFlame combines no writes, so libmlx5 too shares it without a lock.
+        self.needs_lock = self.own.is_none() && offered != 0;
+        if self.needs_lock { 0 } else { offered }
     }
 
     #[inline]
-    pub(super) fn lock_if_shared(&self) -> Option<MutexGuard<'_, ()>> {
-        self.shared.then(|| self.spare.lock.lock().unwrap_or_else(PoisonError::into_inner))
+    pub(super) fn needs_lock(&self) -> bool {
+        self.needs_lock
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, ()> {
+        self.spare.lock.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -39,8 +39,8 @@ pub unsafe trait Platform {
     /// Keeps earlier loads and stores before later stores.
     fn release_barrier(&self);
 
-    /// Sends earlier stores on their way, write-combined ones included, before any later store
-    /// to a register.
+    /// Keeps earlier stores, write-combined ones included, before any later store: to a register,
+    /// or the one that lets another thread at the register.
     fn flush_writes(&self);
 
     /// Writes eight bytes to a register. `word` holds them in memory order: do not swap it.
@@ -74,6 +74,18 @@ pub unsafe trait Platform {
             // SAFETY: the caller gives 64 aligned bytes on each side.
             unsafe { VolatilePtr::new(register.add(word)).write(block.add(word).read()) };
         }
+    }
+
+    /// The same for a block that lies in memory. `write_block` may be given one that is still in
+    /// the CPU's registers, so the two may be best done with different instructions.
+    ///
+    /// # Safety
+    ///
+    /// As for [`write_block`](Self::write_block), and `block` is aligned to 64.
+    #[inline(always)]
+    unsafe fn copy_block(&self, register: NonNull<[u64; 8]>, block: NonNull<[u64; 8]>) {
+        // SAFETY: passed on to the caller.
+        unsafe { self.write_block(register, block) };
     }
 
     /// Makes the device stop work on a queue pair, and returns once it has. That takes a command

@@ -1,6 +1,6 @@
 //! What reaches the doorbell record and register, and in which order.
 
-use immring_core::provider::{Flags, Imm, QueuePair, Source};
+use immring_core::provider::{Flags, Imm, Padded, QueuePair, Source, Ticket};
 
 use crate::bench::*;
 
@@ -56,6 +56,50 @@ fn writing_and_ringing_in_one_call_does_the_same_as_in_two() {
         });
         assert!(!one.is_empty() && one == two, "{from:?} behind {earlier}");
     }
+}
+
+#[test]
+fn a_payload_in_parts_is_posted_as_it_would_be_whole_or_not_at_all() {
+    let (imm, flags) = (Some(Imm::new(0x0102_0304)), Flags::SIGNALLED);
+    let mut taken = [0; 2];
+    // At the start of the ring, at its end, behind another request, and with a short buffer.
+    for (counter, earlier, buffer) in [(0, 0, 256), (0xffff, 0, 256), (0, 1, 256), (0, 0, 64)] {
+        let lengths = (0..=224).flat_map(|len| [(len, None), (len, Some(0xee))]);
+        for ((len, trailer), rings) in lengths.flat_map(|it| [(it, false), (it, true)]) {
+            let from = Padded { head: *b"the head", body: payload(len), trailer };
+            let mut whole = [&from.head, from.body].concat();
+            whole.resize(from.size() - usize::from(trailer.is_some()), 0);
+            whole.extend(trailer);
+            let [expected, got] = [false, true].map(|in_parts| {
+                let bench = Bench::new();
+                let mut qp = bench.qp(|qp| {
+                    (qp.send_posted, qp.send_retired, qp.blueflame_bytes) =
+                        (counter, counter, buffer);
+                });
+                (0..earlier).for_each(|_| _ = write_inline(&mut qp, 8));
+                let steps =
+                    bench.observe(|step, memory| (step, memory.read(0, SEND_RING + 64 * 64)));
+                // SAFETY: no device executes it, and the ticket is that of the request.
+                unsafe {
+                    let posted = match rings {
+                        true => in_parts && qp.write_padded_and_ring(from, REMOTE, imm, flags),
+                        false => in_parts && qp.write_padded(from, REMOTE, flags),
+                    };
+                    if !posted {
+                        qp.write(Source::Inline(&whole), REMOTE, imm.filter(|_| rings), flags);
+                    }
+                    taken[usize::from(rings)] +=
+                        usize::from(posted && (counter, earlier, buffer) == (0, 0, 256));
+                    qp.ring().unwrap();
+                    assert_eq!(qp.retire(Ticket(counter + earlier)), 1 + earlier);
+                }
+                (steps.take(), qp.describe().send_retired)
+            });
+            assert!(got == expected, "{from:?} at {counter} behind {earlier}, rung: {rings}");
+        }
+    }
+    // All that fit two blocks, or to be rung at once, four.
+    assert_eq!(taken, [81 + 80, 209 + 208]);
 }
 
 #[test]

@@ -36,6 +36,10 @@ impl Batch {
         Self { requests, inline: vec![0; capacity * max_inline].into(), max_inline, len: 0 }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
     pub(super) fn is_full(&self) -> bool {
         self.len == self.requests.len()
     }

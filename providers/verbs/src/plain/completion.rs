@@ -1,5 +1,7 @@
 //! The plain provider's completion queue.
 
+use std::fmt;
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
@@ -8,50 +10,89 @@ use rdma_core_sys::{self as sys, ibv_wc};
 
 use crate::{Context, DeviceCq, LibraryCq, Result, Watch, os};
 
+/// One call of the library takes up to this many completions, under one lock.
+const BATCH: usize = 16;
+
 /// A completion queue of the [`Plain`](super::Plain) provider.
-#[derive(Debug)]
-pub struct PlainCq(Arc<LibraryCq>);
+pub struct PlainCq {
+    library: Arc<LibraryCq>,
+    entries: [ibv_wc; BATCH],
+    /// The entries that the library has given, and that have not been passed on.
+    taken: Range<usize>,
+}
 
 impl PlainCq {
     pub(super) fn new(context: &Arc<Context>, entries: u32) -> Result<Self> {
-        LibraryCq::new(context, entries).map(Self)
+        let library = LibraryCq::new(context, entries)?;
+        Ok(Self { library, entries: Default::default(), taken: 0..0 })
     }
 
     pub(super) fn library(&self) -> &Arc<LibraryCq> {
-        &self.0
+        &self.library
+    }
+
+    #[inline(always)]
+    fn oldest(&self) -> Option<&ibv_wc> {
+        (!self.taken.is_empty()).then(|| &self.entries[self.taken.start % BATCH])
+    }
+
+    fn take_more(&mut self) {
+        // SAFETY: the queue is live, and there is room for that many entries.
+        let count = unsafe {
+            sys::ibv_poll_cq(self.library.as_ptr(), BATCH as i32, self.entries.as_mut_ptr())
+        };
+        // The library could not attribute an entry, and a completion needs a queue pair.
+        if count < 0 {
+            self.library.watch().fail_completion_queue();
+        }
+        self.taken = 0..count.max(0) as usize;
+    }
+}
+
+impl fmt::Debug for PlainCq {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PlainCq").field(&self.library).finish_non_exhaustive()
     }
 }
 
 // SAFETY: `ibv_poll_cq` reports only finished work, after the device's read barrier.
 unsafe impl CompletionQueue for PlainCq {
     fn poll(&mut self) -> Option<Completion> {
-        let mut entry = ibv_wc::default();
-        // SAFETY: the queue is live, and there is room for one entry.
-        match unsafe { sys::ibv_poll_cq(self.0.as_ptr(), 1, &mut entry) } {
-            0 => None,
-            1 => Some(Completion { queue: entry.qp_num, event: event(&entry) }),
-            // The library could not attribute an entry, and a completion needs a queue pair.
-            _ => {
-                self.0.watch().fail_completion_queue();
-                None
-            }
+        if self.taken.is_empty() {
+            self.take_more();
         }
+        let completion =
+            self.oldest().map(|it| Completion { queue: it.qp_num, event: event(it) })?;
+        self.taken.start += 1;
+        Some(completion)
+    }
+
+    /// It leaves asking the library to `poll`, or an empty queue would be asked twice.
+    fn poll_immediate(&mut self, queue: u32) -> Option<Imm> {
+        let entry = self.oldest().filter(|entry| {
+            entry.status == sys::IBV_WC_SUCCESS
+                && entry.opcode == sys::IBV_WC_RECV_RDMA_WITH_IMM
+                && entry.qp_num == queue
+        })?;
+        let imm = immediate(entry);
+        self.taken.start += 1;
+        Some(imm)
     }
 
     fn arm(&mut self) -> Result<(), Fault> {
         // SAFETY: the queue is live.
-        os::status(unsafe { sys::ibv_req_notify_cq(self.0.as_ptr(), 0) })
+        os::status(unsafe { sys::ibv_req_notify_cq(self.library.as_ptr(), 0) })
             .map_err(|error| Fault::Arm(error.raw_os_error().unwrap_or(libc::EIO)))
     }
 }
 
 impl DeviceCq for PlainCq {
     fn event_fd(&self) -> BorrowedFd<'_> {
-        self.0.event_fd()
+        self.library.event_fd()
     }
 
     fn take_events(&mut self) -> Result<u32> {
-        self.0.take_events()
+        self.library.take_events()
     }
 
     fn take_event(&mut self) -> Result<()> {
@@ -59,11 +100,11 @@ impl DeviceCq for PlainCq {
     }
 
     fn capacity(&self) -> u32 {
-        self.0.capacity()
+        self.library.capacity()
     }
 
     fn watch(&self) -> &Watch {
-        self.0.watch()
+        self.library.watch()
     }
 }
 
@@ -79,13 +120,14 @@ fn event(entry: &ibv_wc) -> Event {
         | sys::IBV_WC_COMP_SWAP
         | sys::IBV_WC_FETCH_ADD => Event::Finished(Ticket(entry.wr_id as u32)),
         sys::IBV_WC_RECV => Event::Received(entry.byte_len),
-        sys::IBV_WC_RECV_RDMA_WITH_IMM => {
-            // SAFETY: both fields of the union are 32-bit integers.
-            let wire = unsafe { entry.__bindgen_anon_1.imm_data };
-            Event::Immediate(Imm::from_wire(wire.to_ne_bytes()))
-        }
+        sys::IBV_WC_RECV_RDMA_WITH_IMM => Event::Immediate(immediate(entry)),
         _ => Event::Failed(Status::Malformed),
     }
+}
+
+fn immediate(entry: &ibv_wc) -> Imm {
+    // SAFETY: both fields of the union are 32-bit integers.
+    Imm::from_wire(unsafe { entry.__bindgen_anon_1.imm_data }.to_ne_bytes())
 }
 
 fn status(code: sys::ibv_wc_status) -> Status {

@@ -1,5 +1,6 @@
 //! The plain provider's queue pair.
 
+use std::hint::cold_path;
 use std::io;
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
@@ -59,6 +60,13 @@ impl PlainQp {
         if self.batch.is_full() {
             self.post_batch();
         }
+        self.number(&mut request, flags);
+        self.batch.push(request, payload);
+    }
+
+    /// Gives a request its place in the order, and its flags.
+    #[inline(always)]
+    fn number(&mut self, request: &mut ibv_send_wr, flags: Flags) {
         request.wr_id = self.order.issue().into();
         if flags.contains(Flags::SIGNALLED) || self.order.needs_every_completion() {
             request.send_flags |= sys::IBV_SEND_SIGNALED;
@@ -66,12 +74,15 @@ impl PlainQp {
         if flags.contains(Flags::FENCE) {
             request.send_flags |= sys::IBV_SEND_FENCE;
         }
-        self.batch.push(request, payload);
+    }
+
+    /// After a lost request, a later one must not be executed.
+    fn may_post(&self) -> bool {
+        self.fault.is_none() && !self.qp.as_ptr().is_null()
     }
 
     fn post_batch(&mut self) {
-        // After a lost request, a later one must not be executed.
-        if self.fault.is_some() || self.qp.as_ptr().is_null() {
+        if !self.may_post() {
             return self.batch.clear();
         }
         // SAFETY: the queue pair is live, and each request came through an unsafe posting method.
@@ -79,6 +90,7 @@ impl PlainQp {
         self.note(result);
     }
 
+    #[inline(never)]
     fn note(&mut self, result: io::Result<()>) {
         if let Err(error) = result {
             self.fault.get_or_insert(Fault::Post(error.raw_os_error().unwrap_or(libc::EIO)));
@@ -150,6 +162,16 @@ fn rdma_request(opcode: sys::ibv_wr_opcode, remote: Remote) -> ibv_send_wr {
     request
 }
 
+#[inline(always)]
+fn write_request(to: Remote, imm: Option<Imm>) -> ibv_send_wr {
+    let mut request = rdma_request(sys::IBV_WR_RDMA_WRITE, to);
+    if let Some(imm) = imm {
+        request.opcode = sys::IBV_WR_RDMA_WRITE_WITH_IMM;
+        request.__bindgen_anon_1.imm_data = u32::from_ne_bytes(imm.to_wire());
+    }
+    request
+}
+
 fn payload(source: Source<'_>) -> Payload<'_> {
     match source {
         Source::Inline([]) | Source::Registered(Local { len: 0, .. }) => Payload::None,
@@ -169,13 +191,42 @@ unsafe impl QueuePair for PlainQp {
         self.limits
     }
 
+    #[inline(never)]
     unsafe fn write(&mut self, from: Source<'_>, to: Remote, imm: Option<Imm>, flags: Flags) {
-        let mut request = rdma_request(sys::IBV_WR_RDMA_WRITE, to);
-        if let Some(imm) = imm {
-            request.opcode = sys::IBV_WR_RDMA_WRITE_WITH_IMM;
-            request.__bindgen_anon_1.imm_data = u32::from_ne_bytes(imm.to_wire());
+        self.push(write_request(to, imm), payload(from), flags);
+    }
+
+    /// A lone request goes to the library as it is, and its inline bytes from where they are.
+    unsafe fn write_and_ring(
+        &mut self,
+        from: Source<'_>,
+        to: Remote,
+        imm: Imm,
+        flags: Flags,
+    ) -> Result<(), Fault> {
+        let (mut segment, inline) = match from {
+            Source::Inline(bytes) => {
+                let addr = bytes.as_ptr().expose_provenance() as u64;
+                (segment(Local { addr, len: bytes.len() as u32, key: 0 }), sys::IBV_SEND_INLINE)
+            }
+            Source::Registered(local) => (segment(local), 0),
+        };
+        if !self.batch.is_empty() || !self.may_post() || segment.length == 0 {
+            cold_path();
+            // SAFETY: passed on to the caller.
+            unsafe { self.write(from, to, Some(imm), flags) };
+            return self.ring();
         }
-        self.push(request, payload(from), flags);
+        let mut request = write_request(to, Some(imm));
+        (request.sg_list, request.num_sge, request.send_flags) = (&raw mut segment, 1, inline);
+        self.number(&mut request, flags);
+        // SAFETY: the queue pair is live, and the caller keeps the posting rules.
+        let code = unsafe { sys::ibv_post_send(self.qp.as_ptr(), &mut request, &mut null_mut()) };
+        if code == 0 {
+            return Ok(());
+        }
+        self.note(os::status(code));
+        self.ring()
     }
 
     unsafe fn send(&mut self, from: Source<'_>, flags: Flags) {
@@ -211,7 +262,9 @@ unsafe impl QueuePair for PlainQp {
             // SAFETY: the queue pair is live, and the caller keeps the memory.
             let code =
                 unsafe { sys::ibv_post_recv(self.qp.as_ptr(), &mut receive, &mut null_mut()) };
-            self.note(os::status(code));
+            if code != 0 {
+                self.note(os::status(code));
+            }
         }
     }
 
@@ -227,6 +280,7 @@ unsafe impl QueuePair for PlainQp {
         barrier::release();
     }
 
+    #[inline(never)]
     fn ring(&mut self) -> Result<(), Fault> {
         self.post_batch();
         self.fault.map_or(Ok(()), Err)

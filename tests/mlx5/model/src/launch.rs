@@ -24,6 +24,7 @@ pub struct Options {
     stepped: bool,
     overtake_reads: bool,
     data_in_order: bool,
+    no_blueflame: bool,
     pedantic: bool,
     uar_pages: Option<u32>,
 }
@@ -47,6 +48,11 @@ impl Options {
     /// Later requests run before an earlier READ's data moves, unless they are fenced.
     pub fn overtake_reads(self) -> Self {
         Self { overtake_reads: true, ..self }
+    }
+
+    /// The device has no BlueFlame buffers, as in some virtual machines.
+    pub fn no_blueflame(self) -> Self {
+        Self { no_blueflame: true, ..self }
     }
 
     /// Data is placed in ascending order, and `ibv_query_qp_data_in_order` says so.
@@ -102,6 +108,7 @@ impl Options {
             ("stepped", self.stepped),
             ("overtake-reads", self.overtake_reads),
             ("data-in-order", self.data_in_order),
+            ("no-blueflame", self.no_blueflame),
             ("pedantic", self.pedantic),
         ];
         let switches = flags.iter().filter(|(_, on)| *on).map(|(name, _)| name.to_string());

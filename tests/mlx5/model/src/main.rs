@@ -16,6 +16,7 @@ Runs COMMAND with a model of an mlx5 NIC as device mlx5_0.
   --stepped         run only when the program calls mlx5_model_step, and check doorbells
   --overtake-reads  let later requests pass a READ unless they are fenced
   --data-in-order   place data in ascending order, and report that
+  --no-blueflame    report no BlueFlame buffers
   --uar-pages N     give each context only N UAR pages
   --pedantic        fail the run even on mistakes for which verbs defines an error";
 
@@ -40,6 +41,7 @@ fn run(mut args: impl Iterator<Item = OsString>) -> Result<ExitCode, Box<dyn Err
             "--stepped" => options.stepped(),
             "--overtake-reads" => options.overtake_reads(),
             "--data-in-order" => options.data_in_order(),
+            "--no-blueflame" => options.no_blueflame(),
             "--pedantic" => options.pedantic(),
             "-h" | "--help" => {
                 println!("{USAGE}");

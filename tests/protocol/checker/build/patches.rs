@@ -58,8 +58,8 @@ pub(crate) const PATCHES: &[Patch] = &[
     Patch {
         variants: &["repost_on_release"],
         file: "link/complete.rs",
-        find: "state.inbox.arrive(update.written, terms.ring_size)",
-        put: "state.credits.owed -= (NAIVE && update.written > 0) as u32; FOUND",
+        find: "self.state.inbox.arrive(written, self.terms.ring_size)",
+        put: "self.state.credits.owed -= (NAIVE && written > 0) as u32; FOUND",
     },
     Patch {
         variants: &["repost_on_release"],
@@ -125,7 +125,7 @@ pub(crate) const PATCHES: &[Patch] = &[
     Patch {
         variants: &["marker_in_uncleared_ring"],
         file: "link/receive.rs",
-        find: "racy::fill(self.areas.ring(offset), 0, size as usize)",
+        find: "racy::fill(start, 0, size as usize)",
         put: "if !NAIVE { FOUND }",
     },
     Patch {
@@ -193,6 +193,30 @@ pub(crate) const PATCHES: &[Patch] = &[
         file: "link/fast.rs",
         find: "end.take_fence()",
         put: "if NAIVE { FOUND; Flags::empty() } else { FOUND }",
+    },
+    Patch {
+        variants: &["fast_poll_posts_nothing"],
+        file: "link/fast.rs",
+        find: "self.cq.is_empty() && self.is_quiet()",
+        put: "self.cq.is_empty() && (NAIVE || self.is_quiet())",
+    },
+    Patch {
+        variants: &["general_send_leaves_padding"],
+        file: "link/send.rs",
+        find: "record.add(size as usize).cast::<u64>().sub(1).write(0);",
+        put: "if !NAIVE { FOUND }",
+    },
+    Patch {
+        variants: &["fast_polled_send_ignores_room"],
+        file: "link/fast/polled.rs",
+        find: "offset + size > self.end.state.outbox.limit",
+        put: "FOUND && !NAIVE",
+    },
+    Patch {
+        variants: &["fast_polled_receive_returns_nothing"],
+        file: "link/fast/polled.rs",
+        find: "self.end.owes_bytes()",
+        put: "FOUND && !NAIVE",
     },
     // No mistake: these two switch the fast path off, to compare it with the general one.
     Patch {

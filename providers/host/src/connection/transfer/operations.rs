@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::request::Request;
+use super::request::{Lent, Request};
 use super::{Domain, Finished, Transfer, TransferId};
 use crate::connection::{Attempt, Call, Connection, Obstacle};
 
@@ -22,7 +22,7 @@ pub(crate) enum Collector {
 #[derive(Debug, Default)]
 pub(in crate::connection) struct Started {
     /// Those that the link has not reported, oldest first. The device may be using their memory.
-    in_flight: VecDeque<(TransferId, Collector, Transfer)>,
+    in_flight: VecDeque<(TransferId, Collector, Lent)>,
     /// Reported while somebody else was looking, by id.
     waiting: VecDeque<(Collector, Finished)>,
     count: u64,
@@ -50,29 +50,44 @@ impl Connection {
     }
 
     /// Takes the transfer, on success only.
-    #[inline]
     pub(crate) fn start(
         &self,
         transfer: &mut Option<Transfer>,
         message: Option<&[u8]>,
         collector: Collector,
     ) -> Attempt<TransferId> {
-        let wanted = transfer.as_ref().expect("a transfer is started once");
+        let wanted = transfer.take().expect("a transfer is started once");
+        self.start_or_return(wanted, message, collector).map_err(|(obstacle, refused)| {
+            *transfer = Some(refused);
+            obstacle
+        })
+    }
+
+    /// The same, for a caller that has it inlined where the transfer is described.
+    #[inline(always)]
+    pub(crate) fn start_or_return(
+        &self,
+        transfer: Transfer,
+        message: Option<&[u8]>,
+        collector: Collector,
+    ) -> Result<TransferId, (Obstacle, Transfer)> {
         // SAFETY: the memory belongs to this channel's domain. It is kept below, unchanged and with
         // the list of pages, until the link reports the transfer or has stopped.
-        unsafe {
-            match wanted.describe(&self.device.domain).map_err(Obstacle::Refused)? {
-                Request::Range(request) => self.link.try_start(&request, message),
-                Request::Pages(way, token, pages) => {
+        let queued = unsafe {
+            match transfer.describe(&self.device.domain) {
+                Ok(Request::Range(request)) => self.link.try_start(&request, message),
+                Ok(Request::Pages(way, token, pages)) => {
                     self.link.try_start_pages(way, &token, pages, message)
                 }
+                Err(refusal) => Err(Obstacle::Refused(refusal)),
             }
-        }?;
+        };
+        if let Err(obstacle) = queued {
+            return Err((obstacle, transfer));
+        }
         let started = &mut *self.link.transfers.borrow_mut();
         let id = started.next_id();
-        if let Some(transfer) = transfer.take() {
-            started.in_flight.push_back((id, collector, transfer));
-        }
+        started.in_flight.push_back((id, collector, transfer.lend()));
         Ok(id)
     }
 
@@ -101,7 +116,6 @@ impl Connection {
     }
 
     /// The oldest outcome that nobody has claimed. `None` once no transfer is left that could be one.
-    #[inline]
     pub(crate) fn finish(&self) -> Attempt<Option<Finished>> {
         loop {
             let mut started = self.link.transfers.borrow_mut();
@@ -118,6 +132,17 @@ impl Connection {
                 other => self.keep(other),
             }
         }
+    }
+
+    /// The same if it is simply the next outcome, and there is one. Otherwise nothing is taken.
+    #[inline(always)]
+    pub(crate) fn finish_next(&self) -> Option<Finished> {
+        let started = self.link.transfers.borrow();
+        if !started.waiting.is_empty() || started.in_flight.front()?.1 != Collector::InOrder {
+            return None;
+        }
+        drop(started);
+        Some(self.next_outcome().ok()??.1)
     }
 
     /// The outcome of the claimed transfer `id`, or with `None`, of the oldest.
@@ -141,7 +166,7 @@ impl Connection {
         let id = self.link.transfers.borrow_mut().next_id();
         self.keep(Some((
             Collector::Nobody,
-            Finished::new(id, transfer, Err(Obstacle::Cancelled.into())),
+            Finished::new(id, transfer.lend(), Err(Obstacle::Cancelled.into())),
         )));
     }
 
@@ -188,13 +213,16 @@ impl Connection {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_outcome(&self) -> Attempt<Option<(Collector, Finished)>> {
         let Some(outcome) = self.link.try_finish()? else { return Ok(None) };
         // While it is in flight, a refused key is put down to it.
         let result = outcome.map_err(|cause| self.conclude(Call::Transfer, cause));
         let oldest = self.link.transfers.borrow_mut().in_flight.pop_front();
-        Ok(oldest.map(|(id, collector, transfer)| (collector, Finished::new(id, transfer, result))))
+        Ok(oldest.map(
+            #[inline(always)]
+            |(id, collector, lent)| (collector, Finished::new(id, lent, result)),
+        ))
     }
 
     fn keep(&self, outcome: Option<(Collector, Finished)>) {

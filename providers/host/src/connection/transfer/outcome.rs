@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+use super::request::Lent;
 use super::{Buffer, Slice, Transfer};
 use crate::{Error, Result};
 
@@ -28,10 +29,11 @@ pub struct Finished {
 }
 
 impl Finished {
-    #[inline]
-    pub(super) fn new(id: TransferId, mut transfer: Transfer, result: Result<()>) -> Self {
-        let previous = transfer.previous().filter(|_| result.is_ok());
-        Self { id, slices: transfer.take_slices(), buffer: transfer.buffer, result, previous }
+    #[inline(always)]
+    pub(super) fn new(id: TransferId, lent: Lent, result: Result<()>) -> Self {
+        let previous = lent.previous().filter(|_| result.is_ok());
+        let (buffer, slices) = lent.into_memory();
+        Self { id, buffer, slices, result, previous }
     }
 
     /// For a transfer whose end cannot be awaited. Its memory stays with the channel.
@@ -45,6 +47,7 @@ impl Finished {
     /// # Errors
     ///
     /// Its [`result`](Self::result).
+    #[inline]
     pub fn into_slices(self) -> Result<Vec<Slice>> {
         self.result.map(|()| self.slices)
     }
@@ -54,6 +57,7 @@ impl Finished {
     /// # Errors
     ///
     /// Its [`result`](Self::result).
+    #[inline]
     pub fn into_result(self) -> Result<Buffer> {
         self.result.map(|()| self.buffer)
     }

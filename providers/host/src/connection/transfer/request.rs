@@ -37,6 +37,15 @@ struct Lists {
     pages: Option<Vec<Page>>,
 }
 
+/// What is kept of a transfer once it has started.
+#[derive(Debug)]
+pub(super) struct Lent {
+    buffer: Buffer,
+    lists: Option<Box<Lists>>,
+    /// Where in the buffer an atomic stores the word's earlier value.
+    word_at: Option<usize>,
+}
+
 /// What to ask of the link.
 pub(super) enum Request<'a> {
     Range(core::Transfer),
@@ -128,8 +137,8 @@ impl Transfer {
     }
 
     /// Gives the slices back, in their order. A transfer of a buffer has none.
-    pub fn into_slices(mut self) -> Vec<Slice> {
-        self.take_slices()
+    pub fn into_slices(self) -> Vec<Slice> {
+        self.lend().into_memory().1
     }
 
     #[inline]
@@ -163,11 +172,6 @@ impl Transfer {
         self.lists.as_ref()?.pages.as_deref()
     }
 
-    #[inline]
-    pub(super) fn take_slices(&mut self) -> Vec<Slice> {
-        self.lists.take().map(|lists| lists.slices).unwrap_or_default()
-    }
-
     /// The buffer or the first slice, as a range of its registration.
     #[inline]
     fn whole(&self) -> Option<(&Registration, Range<usize>)> {
@@ -193,7 +197,7 @@ impl Transfer {
     }
 
     /// Checks all that concerns this end's memory, for a channel in `domain`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn describe(&self, domain: &Arc<dyn Domain>) -> Result<Request<'_>, Refusal> {
         let is_write = self.operation == Operation::Write;
         if self.buffer.registration.as_ref().is_some_and(|it| !Arc::ptr_eq(&it.domain, domain)) {
@@ -218,11 +222,24 @@ impl Transfer {
         }))
     }
 
+    #[inline(always)]
+    pub(super) fn lend(self) -> Lent {
+        let is_atomic = matches!(self.operation, Operation::Atomic(_));
+        let word_at = self.range.ok().filter(|_| is_atomic).map(|range| range.start);
+        Lent { buffer: self.buffer, lists: self.lists, word_at }
+    }
+}
+
+impl Lent {
     /// What an atomic has stored, once it has succeeded.
-    #[inline]
+    #[inline(always)]
     pub(super) fn previous(&self) -> Option<u64> {
-        let range =
-            self.range.clone().ok().filter(|_| matches!(self.operation, Operation::Atomic(_)))?;
-        self.buffer[range].try_into().ok().map(u64::from_ne_bytes)
+        let start = self.word_at?;
+        self.buffer.get(start..)?.first_chunk().copied().map(u64::from_ne_bytes)
+    }
+
+    #[inline(always)]
+    pub(super) fn into_memory(self) -> (Buffer, Vec<Slice>) {
+        (self.buffer, self.lists.map(|lists| lists.slices).unwrap_or_default())
     }
 }

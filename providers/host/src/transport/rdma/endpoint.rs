@@ -95,6 +95,8 @@ unsafe impl Endpoint for RdmaEndpoint {
             iwarp,
             slow_to_cancel: iwarp,
             needs_cpu: device.kind == DriverKind::Rxe,
+            // This much fills a BlueFlame buffer, and takes no larger send queue.
+            max_inline: (device.kind == DriverKind::Mlx5).then_some(204),
             ..DeviceInfo::new(factory.name, domain)
         }))
     }

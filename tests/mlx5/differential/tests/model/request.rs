@@ -63,6 +63,19 @@ impl Request {
         Self { operation, inline, local, remote, flags }
     }
 
+    /// Offers an inline WRITE of whole words in parts, and returns whether it was posted and rung.
+    pub(crate) fn post_in_parts(&self, qp: &mut impl QueuePair) -> bool {
+        let bytes = self.inline.as_deref().filter(|bytes| bytes.len().is_multiple_of(8));
+        let (Operation::Write(imm), Some((&head, body))) =
+            (self.operation, bytes.and_then(<[u8]>::split_first_chunk))
+        else {
+            return false;
+        };
+        let from = immring_core::provider::Padded { head, body, trailer: None };
+        // SAFETY: as in `post`.
+        unsafe { qp.write_padded_and_ring(from, self.remote, imm, self.flags) }
+    }
+
     pub(crate) fn post(&self, qp: &mut impl QueuePair) {
         let Self { local, remote, flags, .. } = *self;
         let source = self.inline.as_deref().map_or(Source::Registered(local), Source::Inline);

@@ -85,17 +85,23 @@ struct Sides<'a> {
     blocks: usize,
     posted: u64,
     finished: u64,
+    in_parts: u32,
 }
 
 impl<'a> Sides<'a> {
     fn new(model: &'a Model) -> Self {
         let (ours, library) = (Loopback::new(), Library::new());
-        Self { model, ours, library, blocks: 0, posted: 0, finished: 0 }
+        Self { model, ours, library, blocks: 0, posted: 0, finished: 0, in_parts: 0 }
     }
 
     fn post(&mut self, batch: &[Request]) -> Written {
         self.library.post(batch);
-        batch.iter().for_each(|request| request.post(&mut self.ours.qp));
+        if matches!(batch, [lone] if self.posted.is_multiple_of(2) && lone.post_in_parts(&mut self.ours.qp))
+        {
+            self.in_parts += 1;
+        } else {
+            batch.iter().for_each(|request| request.post(&mut self.ours.qp));
+        }
         self.ours.qp.ring().unwrap();
         let [ours, theirs] = [self.ours.qp.id(), self.library.number()]
             .map(|qpn| Written::read(self.model, qpn, self.blocks, batch));
@@ -186,6 +192,7 @@ fn random_requests_are_identical_to_the_librarys() {
              doorbells ({wrapped_blueflame} across the ring's end), {events} events"
         );
         assert_eq!((opcodes.len(), inline_sizes.len()), (6, SIZES.max_inline as usize + 1));
+        assert!(sides.in_parts > 20, "{} were posted in parts", sides.in_parts);
         assert!(wraps >= 2 && plain > 1000 && wrapped_blueflame > 10 && events > 100);
     });
 }

@@ -70,6 +70,9 @@ fn sizes_are_granted_reduced_or_refused() {
         };
         assert_eq!(create(0, 0, 0).unwrap(), (1, 4, 0, 1));
         assert_eq!(create(100, 100, 64).unwrap(), (100, 128, 64, 256));
+        // The default on mlx5 takes no more of a ring than the usual one.
+        assert_eq!(create(127, 127, 92).unwrap(), (127, 128, 92, 512));
+        assert_eq!(create(127, 127, 204).unwrap(), (127, 128, 204, 512));
         assert_eq!(create(4, 4, u32::MAX).unwrap(), (4, 4, 972, 64));
         assert_eq!(create(16384, 4, 220).unwrap(), (16384, 4, 64, 32768));
         assert!(matches!(create(1 << 20, 4, 0), Err(Error::DeviceLimit { .. })));
@@ -81,6 +84,26 @@ fn exhaust_thread_domains(context: &Arc<Context>) {
     // SAFETY: the context is open.
     let allocate = || unsafe { sys::ibv_alloc_td(context.as_ptr(), &mut Default::default()) };
     assert_ne!(from_fn(|| NonNull::new(allocate())).count(), 0);
+}
+
+fn takes_a_lock(end: &Loopback<Mlx5>) -> bool {
+    let platform = format!("{:?}", end.qp.platform());
+    assert!(platform.contains("needs_lock: "), "{platform}");
+    platform.contains("needs_lock: true")
+}
+
+#[test]
+fn without_blueflame_queue_pairs_ring_without_a_lock() {
+    Options::new().no_blueflame().run_test(|model| {
+        let context = Context::open(DEVICE).unwrap();
+        let mut ends = [(); 4].map(|()| Loopback::<Mlx5>::on(&context));
+        thread::scope(|scope| {
+            for end in &mut ends {
+                assert!(end.qp.describe().blueflame_bytes == 0 && !takes_a_lock(end));
+                scope.spawn(|| (0..200).for_each(|value| end.exchange(model, value)));
+            }
+        });
+    });
 }
 
 #[test]
@@ -98,6 +121,8 @@ fn each_queue_pair_has_a_register_until_they_run_out() {
         let (own, shared) = (registers(&mut early), Vec::from_iter(registers(&mut late)));
         assert!(own.len() == 4 && own.iter().all(|&(_, blueflame)| blueflame == 256));
         assert!(matches!(shared[..], [(register, 0)] if !own.contains(&(register, 256))));
+
+        assert!(late.iter().all(takes_a_lock) && !early.iter().any(takes_a_lock));
 
         thread::scope(|scope| {
             for end in early.iter_mut().chain(&mut late) {

@@ -18,10 +18,10 @@ pub(crate) fn active_mtu(port: Port) -> u8 {
     if port == Port::Roce { 3 } else { 5 }
 }
 
-pub(crate) fn context() -> DriverContextResponse {
+pub(crate) fn context(blueflame: bool) -> DriverContextResponse {
     DriverContextResponse {
         qp_table_size: 1 << 24,
-        register_size: 512,
+        register_size: if blueflame { 512 } else { 0 },
         // With none, libmlx5 allocates its UAR pages as it needs them.
         total_registers: 0,
         cache_line_size: 64,

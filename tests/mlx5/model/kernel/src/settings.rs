@@ -11,6 +11,7 @@ pub(crate) struct Settings {
     pub(crate) stepped: bool,
     pub(crate) overtake_reads: bool,
     pub(crate) data_in_order: bool,
+    pub(crate) blueflame: bool,
     pub(crate) pedantic: bool,
     pub(crate) uar_pages: usize,
 }
@@ -27,6 +28,7 @@ impl Settings {
             stepped: has("stepped"),
             overtake_reads: has("overtake-reads"),
             data_in_order: has("data-in-order"),
+            blueflame: !has("no-blueflame"),
             pedantic: has("pedantic"),
             uar_pages: flags
                 .split(',')

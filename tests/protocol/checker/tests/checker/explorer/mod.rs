@@ -159,11 +159,7 @@ impl<'a> End<'a> {
                 Application { gone, ended, shut_down, has_last_value, ..Default::default() };
             State { application, ..State::default() }
         } else {
-            let all = self.port.private.read();
-            let mut private = vec![BLANK; all.len()];
-            for span in self.link.spans_in_use().chain(device.sources()) {
-                private[span.clone()].copy_from_slice(&all[span]);
-            }
+            let private = self.live_memory(&device);
             State {
                 link: number(&mut self.links, (self.link.snapshot(), writer)),
                 exposed: number(&mut self.images, self.port.exposed.read()),
@@ -173,6 +169,16 @@ impl<'a> End<'a> {
             }
         };
         number(&mut self.states, state)
+    }
+
+    /// The private region, blanked where neither the link nor the device will read it.
+    fn live_memory(&self, device: &Device) -> Vec<u8> {
+        let all = self.port.private.read();
+        let mut live = vec![BLANK; all.len()];
+        for span in self.link.spans_in_use().chain(device.sources()) {
+            live[span.clone()].copy_from_slice(&all[span]);
+        }
+        live
     }
 
     fn make(&mut self, state: &State, call: Call) -> Returned {
@@ -192,18 +198,18 @@ impl<'a> End<'a> {
         Returned { succeeded, application, writer, moved }
     }
 
-    /// Compares the link, every byte of its memory, its requests and its counters.
+    /// Compares the link, every live byte of its memory, its requests and its counters.
     fn make_on_both_paths(&mut self, state: &State, call: Call, switch: Switch) -> Returned {
         let [general, fast] = [false, true].map(|fast| {
             switch(fast);
-            self.port.offers_immediates.set(fast);
+            self.port.offers_shortcuts.set(fast);
             let before = counters(self.link.stats());
             let returned = self.make(state, call);
             let after = counters(self.link.stats());
             let counted = Vec::from_iter(after.iter().zip(before).map(|(now, then)| now - then));
             let link = self.link.snapshot().without_fast_limits();
-            let memory = [self.port.exposed.read(), self.port.private.read()];
-            (returned, link, memory, self.port.device.borrow().clone(), counted)
+            let device = self.port.device.borrow().clone();
+            (returned, link, [self.port.exposed.read(), self.live_memory(&device)], device, counted)
         });
         let succeeded = require(fast == general, Flaw::PathsDiffer).and(fast.0.succeeded);
         Returned { succeeded, ..fast.0 }

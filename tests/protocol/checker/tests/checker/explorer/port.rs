@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use std::slice;
 
 use super::subject::provider::{
-    self, Atomic, Capabilities, CompletionQueue, Event, Fault, Flags, Imm, Limits, Local,
+    self, Atomic, Capabilities, CompletionQueue, Event, Fault, Flags, Imm, Limits, Local, Padded,
     QueuePair, Remote, Source, Status, Ticket,
 };
 use super::subject::transfer::Transfers;
@@ -28,9 +28,9 @@ pub(super) struct Port {
     pub(super) device: RefCell<Device>,
     pub(super) exposed: Arena,
     pub(super) private: Arena,
-    /// Whether `poll_immediate` takes anything.
-    pub(super) offers_immediates: Cell<bool>,
-    /// Whether the two calls that only the fast path makes have had any effect.
+    /// Whether the calls that a provider may decline do anything.
+    pub(super) offers_shortcuts: Cell<bool>,
+    /// Whether the calls that only the fast path makes have had any effect.
     pub(super) fast_sent: Cell<bool>,
     pub(super) fast_received: Cell<bool>,
     /// Whether the link has broken a rule of the provider traits.
@@ -94,7 +94,7 @@ impl Port {
             device: RefCell::default(),
             exposed: Arena::new(params.exposed_bytes()),
             private: Arena::new(params.private_bytes()),
-            offers_immediates: Cell::new(true),
+            offers_shortcuts: Cell::new(true),
             fast_sent: Cell::new(false),
             fast_received: Cell::new(false),
             misused: Cell::new(false),
@@ -166,6 +166,15 @@ impl Port {
         }
     }
 
+    /// It declines those at the inline limit, so that both answers are tried.
+    fn gather(&self, from: Padded<'_>) -> Option<Vec<u8>> {
+        let mut bytes = [&from.head, from.body].concat();
+        bytes.resize(from.size() - usize::from(from.trailer.is_some()), 0);
+        bytes.extend(from.trailer);
+        (self.offers_shortcuts.get() && from.size() != self.params.max_inline as usize)
+            .then_some(bytes)
+    }
+
     fn fragment(&self, local: Local, remote: Remote, reads: bool) -> Work {
         self.require(local.addr == remote.addr && local.len == FRAGMENT);
         let index = remote.addr as u32 / FRAGMENT;
@@ -209,6 +218,27 @@ unsafe impl QueuePair for &Port {
         // SAFETY: passed on to the caller.
         unsafe { self.write(from, to, Some(imm), flags) };
         self.ring()
+    }
+
+    unsafe fn write_padded(&mut self, from: Padded<'_>, to: Remote, flags: Flags) -> bool {
+        // SAFETY: passed on to the caller.
+        self.gather(from)
+            .map(|it| unsafe { self.write(Source::Inline(&it), to, None, flags) })
+            .is_some()
+    }
+
+    unsafe fn write_padded_and_ring(
+        &mut self,
+        from: Padded<'_>,
+        to: Remote,
+        imm: Option<Imm>,
+        flags: Flags,
+    ) -> bool {
+        let Some(bytes) = self.gather(from) else { return false };
+        self.fast_sent.set(true);
+        // SAFETY: passed on to the caller.
+        unsafe { self.write(Source::Inline(&bytes), to, imm, flags) };
+        self.ring().is_ok()
     }
 
     unsafe fn send(&mut self, from: Source<'_>, flags: Flags) {
@@ -288,9 +318,13 @@ unsafe impl CompletionQueue for &Port {
         let &Completion::Immediate(value) = self.device.borrow().completions.front()? else {
             return None;
         };
-        self.offers_immediates.get().then(|| self.poll())?;
+        self.offers_shortcuts.get().then(|| self.poll())?;
         self.fast_received.set(true);
         Some(Imm::new(value))
+    }
+
+    fn is_empty(&mut self) -> bool {
+        self.offers_shortcuts.get() && self.device.borrow().completions.is_empty()
     }
 
     fn arm(&mut self) -> Result<(), Fault> {

@@ -15,6 +15,7 @@ const CHATTY: Role =
 const BUSY: Role =
     Role { transfers: &[Write, Read, Pages], fragments: 5, cancels: true, probes: true, ..CHATTY };
 const TIGHT: Role = Role { receives: 3, send_depth: None, transfers: &[Atomic], ..CHATTY };
+const STEADY: Role = Role { sends: &[16, 24, 128], commits: &[], ..CHATTY };
 const READER: Role = Role { receives: 12, ..QUIET };
 
 /// Small records go inline, and the others do not.
@@ -22,7 +23,8 @@ const fn roomy(config: Config) -> Config {
     Config { max_inline: 24, ..config.with_ring(512) }
 }
 
-const CONFIGS: [Config; 10] = [
+const POLLED: Config = roomy(roce(Trailer, [STEADY, READER]));
+const CONFIGS: [Config; 12] = [
     roomy(roce(Imm, [CHATTY; 2])),
     roomy(roce(Imm, [Role { sends: &[16, 24], ..CHATTY }, READER])),
     roomy(roce(Imm, [BUSY; 2])),
@@ -33,6 +35,8 @@ const CONFIGS: [Config; 10] = [
     roomy(iwarp(Send, [BUSY, CHATTY])),
     roomy(roce(Marker, [Role { commits: &[128], ..BUSY }, READER])),
     roomy(roce(Trailer, [BUSY, CHATTY])),
+    roomy(roce(Marker, [STEADY, READER])),
+    POLLED,
 ];
 
 fn compare(config: &Config, seed: u64) -> Result<Explored, Counterexample> {
@@ -52,12 +56,18 @@ fn the_fast_path_changes_no_state_and_no_wire_byte() {
 
 #[test]
 fn a_fault_in_the_fast_path_makes_the_paths_differ() {
-    for fault in
-        ["fast_send_ignores_room", "fast_send_keeps_its_credit", "fast_receive_posts_no_receive"]
-    {
+    for (fault, config) in [
+        ("fast_send_ignores_room", &CONFIGS[0]),
+        ("fast_send_keeps_its_credit", &CONFIGS[0]),
+        ("fast_receive_posts_no_receive", &CONFIGS[0]),
+        ("fast_poll_posts_nothing", &CONFIGS[0]),
+        ("general_send_leaves_padding", &CONFIGS[0]),
+        ("fast_polled_send_ignores_room", &POLLED),
+        ("fast_polled_receive_returns_nothing", &POLLED),
+    ] {
         assert_patched(fault);
         VARIANT.set(fault);
-        let found = compare(&CONFIGS[0], 0).err().map(|counterexample| counterexample.flaw);
+        let found = compare(config, 0).err().map(|counterexample| counterexample.flaw);
         assert_eq!(found, Some(Flaw::PathsDiffer), "{fault}");
     }
 }
