@@ -96,7 +96,7 @@ impl DeviceCq for PlainCq {
     }
 
     fn take_event(&mut self) -> Result<()> {
-        self.0.take_event().map(drop)
+        self.library.take_event().map(drop)
     }
 
     fn capacity(&self) -> u32 {
