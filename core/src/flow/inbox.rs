@@ -82,7 +82,7 @@ impl Inbox {
         self.pinned = 0;
     }
 
-    /// Releases the record of `size` at `offset` while others are held too.
+    /// Releases the record of at least `size` at `offset` while others are held too.
     #[inline]
     pub(crate) fn release_among(
         &mut self,

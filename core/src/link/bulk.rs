@@ -34,16 +34,19 @@ impl<Q: QueuePair, C: CompletionQueue> Link<Q, C, Transfers> {
     /// [`stop`](Self::stop) succeeds.
     #[inline(always)]
     pub unsafe fn try_start(&self, transfer: &Transfer, note: Option<&[u8]>) -> Result<(), Error> {
-        self.with(|engine| {
-            if matches!(transfer.operation, Operation::Atomic(_)) && !engine.end.terms.atomics {
-                return Err(Error::Refused(Refusal::NoAtomics));
-            }
-            let remote = transfer.locate().map_err(Error::Refused)?;
-            if engine.start_fast(transfer, remote, note) {
-                return Ok(());
-            }
-            engine.start_general(Job::contiguous(transfer, remote), note)
-        })
+        self.with(
+            #[inline(always)]
+            |engine| {
+                if matches!(transfer.operation, Operation::Atomic(_)) && !engine.end.terms.atomics {
+                    return Err(Error::Refused(Refusal::NoAtomics));
+                }
+                let remote = transfer.locate().map_err(Error::Refused)?;
+                if engine.start_fast(transfer, remote, note) {
+                    return Ok(());
+                }
+                engine.start_general(Job::contiguous(transfer, remote), note)
+            },
+        )
     }
 
     /// Like [`try_start`](Self::try_start), for one transfer between a list of local pages and

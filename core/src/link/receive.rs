@@ -151,7 +151,8 @@ impl Endpoint {
     #[inline(never)]
     pub(super) unsafe fn release_general(&mut self, record: Record) {
         let offset = (record.payload.addr() - self.areas.payload(0).addr()) as u32;
-        let size = self.terms.incoming.record_size(record.len as u32);
+        // Without any trailer, which is close enough for the search to start from.
+        let size = record::size(record.len as u32, false);
         if self.state.inbox.also_held == 0 {
             self.state.inbox.release_only();
         } else {

@@ -138,6 +138,9 @@ impl<'h> Peer<'h> {
 
     /// Takes at most one completion, so that cases can look at memory after each.
     pub(crate) fn poll(&mut self) {
+        if self.tries_poll_immediate && self.end.completions().is_empty() {
+            return;
+        }
         if self.tries_poll_immediate
             && let Some(imm) = self.end.completions().poll_immediate(self.id)
         {

@@ -178,6 +178,10 @@ unsafe impl CompletionQueue for Armable {
         self.cq.poll_immediate(queue)
     }
 
+    fn is_empty(&mut self) -> bool {
+        self.cq.is_empty()
+    }
+
     fn arm(&mut self) -> Result<(), Fault> {
         self.armed = true;
         self.cq.arm()

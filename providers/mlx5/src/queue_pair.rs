@@ -1,6 +1,6 @@
 //! Posting requests and receives, and ringing the doorbell.
 
-use core::hint::{assert_unchecked, cold_path};
+use core::hint::cold_path;
 use core::mem::offset_of;
 use core::ptr::NonNull;
 
@@ -16,8 +16,8 @@ use crate::description::{DescriptionError, QueuePairDescription, address};
 use crate::platform::Platform;
 use crate::record::publish;
 use crate::send_ring::{
-    Block, Operation, Segment, SendRing, blocks, data_segment, fits, inline_segments,
-    remote_segment, segments_at, store_segment,
+    Block, LONGEST_BODY, Operation, Segment, SendRing, data_segment, fits, remote_segment,
+    segments_at, store_segment,
 };
 
 /// The send and receive queues of one mlx5 reliable connection.
@@ -164,7 +164,7 @@ impl<P: Platform> Mlx5QueuePair<P> {
     ///
     /// # Safety
     ///
-    /// The entry takes `count` blocks, at least two.
+    /// The entry takes `count` blocks, at least two, and its body is within [`LONGEST_BODY`].
     #[inline(always)]
     unsafe fn write_blocks_and_ring(
         &mut self,
@@ -184,39 +184,13 @@ impl<P: Platform> Mlx5QueuePair<P> {
         unsafe {
             let entry = self.send.post_padded_blocks(operation, remote_segment(to), from, count);
             self.update_record();
+            let register = self.register;
             for index in 0..usize::from(count) {
-                self.platform.copy_block(self.register.add(index), entry.add(index));
+                self.platform.copy_block(register.add(index), entry.add(index));
             }
         }
         self.finish_doorbell();
         true
-    }
-
-    /// The same for more than two blocks. The operands are apart, to be passed in registers.
-    ///
-    /// # Safety
-    ///
-    /// The payload is within the inline limit, and too long for two blocks.
-    #[inline(never)]
-    unsafe fn write_long_and_ring(
-        &mut self,
-        operation: Operation,
-        to: Remote,
-        body: &[u8],
-        head: [u8; 8],
-        trailer: Option<u8>,
-    ) -> bool {
-        let from = Padded { head, body, trailer };
-        // SAFETY: the caller's promise.
-        unsafe {
-            assert_unchecked(body.len() >= 80);
-            self.write_blocks_and_ring(
-                operation,
-                to,
-                from,
-                blocks(2 + inline_segments(from.size())),
-            )
-        }
     }
 
     /// The blocks that the device has not been told of.
@@ -401,8 +375,11 @@ unsafe impl<P: Platform> QueuePair for Mlx5QueuePair<P> {
                 true
             } else if fits(from, 2) {
                 self.write_blocks_and_ring(operation, to, from, 2)
+            } else if fits(from, 3) {
+                self.write_blocks_and_ring(operation, to, from, 3)
             } else {
-                self.write_long_and_ring(operation, to, from.body, from.head, from.trailer)
+                from.body.len() <= LONGEST_BODY
+                    && self.write_blocks_and_ring(operation, to, from, 4)
             }
         }
     }

@@ -5,6 +5,7 @@
 
 mod padded;
 
+use core::hint::cold_path;
 use core::mem::offset_of;
 use core::ptr::NonNull;
 
@@ -15,7 +16,7 @@ use immring_core::provider::{Flags, Local, Page, Remote};
 use zerocopy::big_endian::{U32, U64};
 use zerocopy::transmute;
 
-pub(crate) use self::padded::fits;
+pub(crate) use self::padded::{LONGEST_BODY, fits};
 
 /// Sixteen bytes of an entry, in memory order.
 pub(crate) type Segment = [u64; 2];
@@ -27,6 +28,8 @@ const SHORT_INLINE: usize = BLOCK_BYTES - 2 * SEGMENT_BYTES - 4;
 /// RISC-V assembles an unaligned word from bytes, which would add some 300 bytes to every
 /// caller. There, all inline payload goes through `memcpy`.
 const UNALIGNED_LOADS: bool = !cfg!(any(target_arch = "riscv32", target_arch = "riscv64"));
+/// Firmware has no room for that shortcut.
+const COUNTS_RUNS: bool = !cfg!(target_os = "none");
 /// Where in an entry its length in segments is.
 const SEGMENTS_OFFSET: usize = offset_of!(Control, segments) + 3;
 /// One more in the counter, in the first word of a control segment taken as big-endian.
@@ -58,6 +61,9 @@ pub(crate) struct SendRing {
     /// Where the newest entry of several blocks ends. Once that is retired, blocks and requests
     /// count alike. A value left from an earlier lap of the counter only costs a walk.
     wide_end: u16,
+    /// From here to there, every entry has `run_width` blocks, so that counting them takes no walk.
+    run_start: u16,
+    run_width: u16,
 }
 
 impl SendRing {
@@ -72,7 +78,17 @@ impl SendRing {
         retired: u16,
     ) -> Self {
         let (number, mask) = (number << 8, blocks.wrapping_sub(1));
-        Self { start, newest: start, number, mask, posted, retired, wide_end: posted }
+        Self {
+            start,
+            newest: start,
+            number,
+            mask,
+            posted,
+            retired,
+            wide_end: posted,
+            run_start: posted,
+            run_width: 2,
+        }
     }
 
     #[inline(always)]
@@ -267,8 +283,7 @@ impl SendRing {
         }
         let more = blocks(head + inline_segments(len)) - 1;
         if more != 0 {
-            self.posted = self.posted.wrapping_add(more);
-            self.wide_end = self.posted;
+            self.take_wide(self.posted.wrapping_sub(1), more + 1);
         }
         // SAFETY: the length word is in the entry's first block, and the first copy stops at the
         // end of the ring. The rest fits at its start, as the largest entry fits the ring.
@@ -326,6 +341,17 @@ impl SendRing {
         block
     }
 
+    /// Counts the newest entry, of several `blocks` from `start` on.
+    #[inline(always)]
+    fn take_wide(&mut self, start: u16, blocks: u16) {
+        if COUNTS_RUNS && (start != self.wide_end || blocks != self.run_width) {
+            cold_path();
+            (self.run_start, self.run_width) = (start, blocks);
+        }
+        self.posted = start.wrapping_add(blocks);
+        self.wide_end = self.posted;
+    }
+
     /// Retires every entry up to the one that starts at `counter`, and returns how many those
     /// are. A counter that starts no unfinished entry retires nothing.
     #[inline(always)]
@@ -336,14 +362,32 @@ impl SendRing {
             return 0;
         }
         if self.posted.wrapping_sub(self.wide_end) < unfinished {
-            return self.retire_by_walking(before);
+            return self.retire_among_wide(before);
+        }
+        if COUNTS_RUNS {
+            // The run is over, and must not be taken for part of a later lap.
+            self.run_start = self.wide_end;
         }
         self.retired = counter.wrapping_add(1);
         u32::from(before) + 1
     }
 
-    /// Follows the entries' own lengths to the one that has `before` unfinished blocks before it.
+    /// Retires up to the entry that has `before` unfinished blocks before it.
     #[inline(never)]
+    fn retire_among_wide(&mut self, before: u16) -> u32 {
+        let until_end = self.wide_end.wrapping_sub(self.retired);
+        if COUNTS_RUNS
+            && before < until_end
+            && until_end <= self.wide_end.wrapping_sub(self.run_start)
+            && before.checked_rem(self.run_width) == Some(0)
+        {
+            self.retired = self.retired.wrapping_add(before + self.run_width);
+            return u32::from(before / self.run_width) + 1;
+        }
+        self.retire_by_walking(before)
+    }
+
+    /// The same, by following the entries' own lengths.
     fn retire_by_walking(&mut self, before: u16) -> u32 {
         // This counts in bytes, which saves each step two shifts.
         let bytes = |blocks: u16| usize::from(blocks) * BLOCK_BYTES;

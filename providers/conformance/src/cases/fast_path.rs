@@ -63,7 +63,7 @@ pub(crate) fn write_and_ring_keeps_its_fence(pair: &mut Pair<'_>) {
     }
 }
 
-/// Runs `case` with `poll_immediate` ahead of every `poll`. A provider may decline each time.
+/// Runs `case` with `is_empty` and `poll_immediate` ahead of every `poll`. A provider may decline.
 fn with_poll_immediate(pair: &mut Pair<'_>, case: fn(&mut Pair<'_>)) {
     (pair.a.tries_poll_immediate, pair.b.tries_poll_immediate) = (true, true);
     case(pair);

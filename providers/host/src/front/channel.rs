@@ -126,7 +126,7 @@ impl Channel {
     pub fn try_send(&self, message: &[u8]) -> Result<()> {
         self.connection.once(
             Call::Send,
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             || {
                 self.connection
                     .send(message)

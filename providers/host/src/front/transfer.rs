@@ -142,7 +142,11 @@ impl Channel {
         {
             return Ok(Some(finished));
         }
-        self.finish_again()
+        // Taken apart, so that the usual outcome need not be in memory too.
+        let Some(Finished { id, buffer, slices, result, previous }) = self.finish_again()? else {
+            return Ok(None);
+        };
+        Ok(Some(Finished { id, buffer, slices, result, previous }))
     }
 
     #[cold]

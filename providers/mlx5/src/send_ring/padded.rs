@@ -9,8 +9,8 @@ use super::{
     length_word_for, load, store_segment,
 };
 
-/// The longest body that is copied without a call: that of two blocks.
-const SHORT_BODY: usize = 80;
+/// The longest body that is taken in parts. It is all that the default inline limit allows.
+pub(crate) const LONGEST_BODY: usize = 192;
 
 /// Whether a WRITE of it takes at most so many blocks. In these terms, the compiler learns how long
 /// the body is.
@@ -60,7 +60,8 @@ impl SendRing {
     ///
     /// # Safety
     ///
-    /// The entry takes `blocks`, which are at least two and [lie in a row](Self::is_unbroken).
+    /// The entry takes `blocks`, which are at least two and [lie in a row](Self::is_unbroken). The
+    /// body is no longer than [`LONGEST_BODY`].
     #[inline(always)]
     pub(crate) unsafe fn post_padded_blocks(
         &mut self,
@@ -71,8 +72,7 @@ impl SendRing {
     ) -> NonNull<Block> {
         let (entry, len) = (self.block(self.posted), from.size());
         let control = self.control(operation, 2 + inline_segments(len));
-        self.posted = self.posted.wrapping_add(blocks);
-        self.wide_end = self.posted;
+        self.take_wide(self.posted, blocks);
         // SAFETY: the caller's promise. A body that needs a second block has at least 16 bytes.
         unsafe {
             let segments = entry.cast::<Segment>();
@@ -82,7 +82,7 @@ impl SendRing {
             let payload = segments.add(2).cast::<u8>().add(4);
             payload.cast().write(from.head);
             payload.add(len - 8).cast().write(last_word(from).to_le_bytes());
-            copy_body(from.body, payload.add(8));
+            copy_body(from.body, payload.add(8), fits(from, 2));
         }
         entry
     }
@@ -112,16 +112,22 @@ fn words_of(body: &[u8]) -> [u64; 2] {
 
 /// # Safety
 ///
-/// `body` has at least 16 bytes, and `to` room for them.
+/// `body` has from 16 to [`LONGEST_BODY`] bytes, and `to` room for them. It has at most 80 if it
+/// `is_short`, and otherwise at least 80.
 #[inline(always)]
-unsafe fn copy_body(body: &[u8], to: NonNull<u8>) {
+unsafe fn copy_body(body: &[u8], to: NonNull<u8>, is_short: bool) {
     let len = body.len();
     // SAFETY: the caller's promise. The pieces overlap, and each lies within the body.
     unsafe {
-        if len > SHORT_BODY {
-            return to.as_ptr().copy_from_nonoverlapping(body.as_ptr(), len);
-        }
         let piece = |at: usize| to.add(at).cast().write(load::<16>(body, at));
+        let four = |at: usize| to.add(at).cast().write(load::<64>(body, at));
+        if !is_short {
+            four(0);
+            if len > 128 {
+                four(64);
+            }
+            return four(len - 64);
+        }
         piece(0);
         if len > 32 {
             piece(16);

@@ -98,8 +98,8 @@ fn a_payload_in_parts_is_posted_as_it_would_be_whole_or_not_at_all() {
             assert!(got == expected, "{from:?} at {counter} behind {earlier}, rung: {rings}");
         }
     }
-    // All that fit two blocks, or to be rung at once, four.
-    assert_eq!(taken, [81 + 80, 209 + 208]);
+    // All that fit two blocks, or to be rung at once, with up to 192 bytes of body.
+    assert_eq!(taken, [81 + 80, 193 + 193]);
 }
 
 #[test]

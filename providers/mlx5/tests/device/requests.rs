@@ -178,3 +178,28 @@ fn a_counter_that_starts_no_unfinished_request_retires_nothing() {
         assert_eq!(unsafe { qp.retire(Ticket(counter)) }, requests, "counter {counter}");
     }
 }
+
+#[test]
+fn runs_of_equal_entries_are_counted_exactly_on_every_lap() {
+    let bench = Bench::new();
+    let (mut qp, mut counter) = (bench.qp_at(0), 0_u16);
+    let mut round = |lens: &[usize]| {
+        let mut last = counter;
+        for &len in lens {
+            (last, counter) = (counter, counter.wrapping_add(write_inline(&mut qp, len)));
+        }
+        // SAFETY: both name a block of the newest entry, and the first counts only if it starts it.
+        unsafe {
+            if counter.wrapping_sub(last) > 1 {
+                assert_eq!(qp.retire(Ticket(last.wrapping_add(1).into())), 0, "{lens:?}");
+            }
+            assert_eq!(qp.retire(Ticket(last.into())) as usize, lens.len(), "{lens:?} to {last}");
+        }
+    };
+    for lens in [[72; 4], [72; 4], [150; 4], [72, 150, 72, 72], [72, 8, 8, 72], [72, 72, 8, 8]] {
+        round(&lens);
+    }
+    // The counter comes round to that run again, over entries of one block.
+    round(&[72; 4]);
+    (0..0x4001).for_each(|_| round(&[8; 4]));
+}

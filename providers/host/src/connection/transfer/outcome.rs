@@ -59,6 +59,10 @@ impl Finished {
     /// Its [`result`](Self::result).
     #[inline]
     pub fn into_result(self) -> Result<Buffer> {
+        // Dropping even an empty list is a call.
+        if self.slices.capacity() == 0 {
+            std::mem::forget(self.slices);
+        }
         self.result.map(|()| self.buffer)
     }
 }
