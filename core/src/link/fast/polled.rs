@@ -102,10 +102,11 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
         Some((offset, size))
     }
 
-    /// No record was known to have arrived. The result is one that fits two registers.
+    /// The result is one that fits two registers.
     #[inline(never)]
     pub(super) fn receive_polled(&mut self) -> Option<(NonNull<u8>, usize)> {
-        if seldom(self.end.is(Phase::DISTRUSTED | Phase::ENDED))
+        // After FIN, returning credits looks for a record too, and may just have found one.
+        if seldom(self.end.is(Phase::DISTRUSTED | Phase::FIN_RECEIVED))
             || seldom(self.end.state.inbox.is_holding())
             || seldom(self.end.owes_bytes())
         {
