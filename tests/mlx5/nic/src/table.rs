@@ -21,16 +21,20 @@ pub(crate) struct Table<'a, T> {
     first_number: u32,
     /// Every slot from here on is empty.
     end: usize,
+    /// No slot before this one is empty.
+    first_free: usize,
 }
 
 impl<'a, T> Table<'a, T> {
     pub(crate) fn new(slots: &'a mut [Slot<T>], first_number: u32) -> Self {
-        Self { slots, first_number, end: 0 }
+        Self { slots, first_number, end: 0, first_free: 0 }
     }
 
     pub(crate) fn insert(&mut self, make: impl FnOnce(u32) -> T) -> Option<u32> {
         let capacity = self.slots.len() as u32;
-        let (index, slot) = self.slots.iter_mut().enumerate().find(|(_, s)| s.value.is_none())?;
+        let mut slots = self.slots.iter_mut().enumerate().skip(self.first_free);
+        let (index, slot) = slots.find(|(_, slot)| slot.value.is_none())?;
+        self.first_free = index + 1;
         let number = self.first_number + slot.generation * capacity + index as u32;
         slot.value = Some(make(number));
         self.end = self.end.max(index + 1);
@@ -38,7 +42,9 @@ impl<'a, T> Table<'a, T> {
     }
 
     pub(crate) fn remove(&mut self, number: u32) -> Option<T> {
-        let slot = &mut self.slots[self.index_of(number)?];
+        let index = self.index_of(number)?;
+        self.first_free = self.first_free.min(index);
+        let slot = &mut self.slots[index];
         slot.generation = (slot.generation + 1) % GENERATIONS;
         let value = slot.value.take();
         while self.end > 0 && self.slots[self.end - 1].value.is_none() {

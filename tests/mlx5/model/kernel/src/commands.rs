@@ -61,11 +61,8 @@ impl Device {
         }
         let async_fd = self.add_event_file()?;
         self.contexts.get_mut(&call.context).ok_or(INVALID)?.async_fd = async_fd;
-        let completion_vectors = 1;
-        call.reply_with_driver(
-            [async_fd as u32, completion_vectors],
-            identity::context(self.settings.blueflame),
-        )
+        let driver = identity::context(self.settings.blueflame);
+        call.reply_with_driver([async_fd as u32, identity::COMPLETION_VECTORS], driver)
     }
 
     fn register(&mut self, mut call: Call<'_>) -> Outcome {

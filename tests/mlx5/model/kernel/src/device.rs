@@ -19,7 +19,7 @@ use crate::report::Report;
 use crate::settings::Settings;
 
 pub(crate) const PAGE: usize = 4096;
-pub(crate) const MAX_UAR_PAGES: u32 = 4096;
+const MAX_UAR_PAGES: u32 = 4096;
 
 pub(crate) struct Device {
     pub(crate) settings: Settings,
@@ -38,6 +38,8 @@ pub(crate) struct Device {
 pub(crate) struct Context {
     /// The NIC's view of that file.
     uars: usize,
+    /// Which of its pages are allocated.
+    pub(crate) pages: Vec<bool>,
     pub(crate) async_fd: RawFd,
 }
 
@@ -244,7 +246,8 @@ impl Device {
         if uars == libc::MAP_FAILED {
             return Err(errno());
         }
-        self.contexts.insert(fd, Context { uars: uars as usize, async_fd: -1 });
+        let pages = vec![false; self.settings.uar_pages.min(MAX_UAR_PAGES as usize)];
+        self.contexts.insert(fd, Context { uars: uars as usize, pages, async_fd: -1 });
         CONTEXTS.insert(fd);
         Ok(file.into_raw_fd())
     }
@@ -264,9 +267,9 @@ impl Device {
     }
 
     pub(crate) fn uar(&self, context: RawFd, page: u32) -> Outcome<*mut u8> {
-        let is_page = |o: &Object| (o.context, o.kind, o.number) == (context, Kind::Uar, page);
-        self.objects.values().any(is_page).then_some(()).ok_or(INVALID)?;
-        Ok((self.contexts[&context].uars + page as usize * PAGE) as *mut u8)
+        let Context { uars, pages, .. } = &self.contexts[&context];
+        pages.get(page as usize).filter(|&&allocated| allocated).ok_or(INVALID)?;
+        Ok((uars + page as usize * PAGE) as *mut u8)
     }
 
     /// Returns the new object's handle.
@@ -308,6 +311,9 @@ impl Device {
             Kind::Region => self.nic.deregister(object.number),
             Kind::Address | Kind::Pd | Kind::Uar => None,
         };
+        if let (Kind::Uar, Some(context)) = (object.kind, self.contexts.get_mut(&object.context)) {
+            context.pages[object.number as usize] = false;
+        }
         if object.kind == Kind::Region
             && let Some((start, len)) = self.dma_bufs.remove(&object.number)
         {

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use immring_mlx5_nic::Packet;
 
-pub(crate) const NODE_SHIFT: u32 = 14;
+pub(crate) const NODE_SHIFT: u32 = 16;
 const NODES: u32 = 1 << (24 - NODE_SHIFT);
 /// Requests wait while this much is unsent. Responses are bounded by their requests.
 const HIGH_WATER: usize = 256 << 10;

@@ -4,10 +4,11 @@ use crate::abi::{DeviceResponse, DriverContextResponse, PortResponse};
 use crate::contract::{GID_TABLE_LEN, GUID, PART, Port};
 
 // For each process.
-pub(crate) const MAX_QPS: u32 = 4096;
+pub(crate) const MAX_QPS: u32 = 16384;
 pub(crate) const MAX_CQS: u32 = 4096;
 pub(crate) const MAX_SRQS: u32 = 256;
-pub(crate) const MAX_REGIONS: u32 = 16384;
+pub(crate) const MAX_REGIONS: u32 = 65536;
+pub(crate) const COMPLETION_VECTORS: u32 = 4;
 
 pub(crate) const MAX_QUEUE_DEPTH: u32 = 1 << 15;
 pub(crate) const MAX_CQ_ENTRIES: u32 = 1 << 22;

@@ -9,7 +9,7 @@ use immring_mlx5_nic::MemoryRegion;
 
 use crate::abi::{IoctlAttribute, IoctlHeader, Plain};
 use crate::call::{INVALID, Outcome, Refusal, TABLE_FULL, UNSUPPORTED, fill};
-use crate::device::{Device, Kind, MAX_UAR_PAGES, PAGE};
+use crate::device::{Device, Kind, PAGE};
 
 /// The type and number of `RDMA_VERBS_IOCTL`.
 const VERBS_IOCTL: c_ulong = 0x1b01;
@@ -116,13 +116,9 @@ impl Device {
     }
 
     fn allocate_uar(&mut self, context: RawFd, attributes: &mut Attributes<'_>) -> Outcome {
-        let mut taken = [false; MAX_UAR_PAGES as usize];
-        for uar in self.objects.values().filter(|o| (o.context, o.kind) == (context, Kind::Uar)) {
-            taken[uar.number as usize] = true;
-        }
-        let page =
-            taken.iter().take(self.settings.uar_pages).position(|taken| !taken).ok_or(TABLE_FULL)?
-                as u32;
+        let pages = &mut self.contexts.get_mut(&context).ok_or(INVALID)?.pages;
+        let page = pages.iter().position(|allocated| !allocated).ok_or(TABLE_FULL)? as u32;
+        pages[page as usize] = true;
         fill(attributes.output(2)?, (u64::from(page) * PAGE as u64).bytes());
         fill(attributes.output(3)?, (PAGE as u32).bytes());
         fill(attributes.output(4)?, page.bytes());

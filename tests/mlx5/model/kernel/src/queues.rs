@@ -7,7 +7,7 @@ use immring_mlx5_nic::{CqConfig, QpConfig, ReceiveRing, Transport};
 use crate::abi::{CreateCq, CreateQp, CreateQpResponse, CreateSrq, DriverCq, DriverQp, DriverSrq};
 use crate::call::{Call, INVALID, Outcome, TABLE_FULL, UNSUPPORTED};
 use crate::device::{Device, Kind, Subscriber};
-use crate::identity::{MAX_CQ_ENTRIES, MAX_QUEUE_DEPTH};
+use crate::identity::{COMPLETION_VECTORS, MAX_CQ_ENTRIES, MAX_QUEUE_DEPTH};
 
 const CQ_IGNORE_OVERRUN: u32 = 1 << 1;
 const CQ_UAR_PAGE_INDEX: u16 = 1 << 1;
@@ -33,7 +33,7 @@ impl Device {
         }
         let has_channel = self.outside.event_files.contains_key(&request.channel);
         if request.last_entry >= MAX_CQ_ENTRIES
-            || request.vector != 0
+            || request.vector >= COMPLETION_VECTORS
             || !matches!(driver.entry_size, 64 | 128)
             || (request.channel >= 0 && !has_channel)
         {
