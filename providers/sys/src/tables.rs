@@ -72,6 +72,7 @@ table! {
         ibv_alloc_pd @ "IBVERBS_1.1" (*mut ibv_context) -> *mut ibv_pd;
         ibv_dealloc_pd @ "IBVERBS_1.1" (*mut ibv_pd) -> c_int;
         ibv_reg_mr @ "IBVERBS_1.1" (*mut ibv_pd, *mut c_void, usize, c_int) -> *mut ibv_mr;
+        ibv_reg_mr_iova2 @ "IBVERBS_1.8" (*mut ibv_pd, *mut c_void, usize, u64, u32) -> *mut ibv_mr;
         ibv_dereg_mr @ "IBVERBS_1.1" (*mut ibv_mr) -> c_int;
         ibv_create_comp_channel @ "IBVERBS_1.0" (*mut ibv_context) -> *mut ibv_comp_channel;
         ibv_destroy_comp_channel @ "IBVERBS_1.0" (*mut ibv_comp_channel) -> c_int;

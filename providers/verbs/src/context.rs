@@ -2,6 +2,7 @@
 
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::{fmt, io, slice};
 
@@ -23,6 +24,7 @@ pub fn device_names() -> Result<Vec<String>> {
 pub struct Context {
     raw: OpenDevice,
     device: Device,
+    next_vector: AtomicU32,
     pub(crate) watchers: Watchers,
 }
 
@@ -49,7 +51,9 @@ impl Context {
         // SAFETY: the context was just opened.
         let device = unsafe { Device::query(raw.context.as_ptr()) }?;
         tracing::debug!(name, kind = %device.kind, "opened a device");
-        let context = Arc::new(Self { raw, device, watchers: Watchers::default() });
+        // Or every process with one queue would choose the same.
+        let next_vector = std::process::id().into();
+        let context = Arc::new(Self { raw, device, next_vector, watchers: Watchers::default() });
         os::set_nonblocking(context.async_fd())?;
         open.push(Arc::downgrade(&context));
         Ok(context)
@@ -74,6 +78,13 @@ impl Context {
     /// libibverbs' object, valid for as long as `self`.
     pub fn as_ptr(&self) -> *mut ibv_context {
         self.raw.context.as_ptr()
+    }
+
+    /// The interrupt for a new completion queue. They take turns, since each goes to its own CPU.
+    pub(crate) fn next_vector(&self) -> u32 {
+        // SAFETY: the context is open, and the count never changes.
+        let vectors = unsafe { (*self.as_ptr()).num_comp_vectors };
+        self.next_vector.fetch_add(1, Relaxed) % vectors.max(1) as u32
     }
 
     /// The descriptor that takes the kernel's commands and maps its queues.

@@ -49,7 +49,17 @@ pub unsafe trait Driver {
         cq: &Self::Cq,
         sizes: QueueSizes,
     ) -> Result<Self::Qp>;
+
+    /// [`create_qp`](Self::create_qp) without the borrow of `cq`. A hub can then go on polling that,
+    /// while another thread waits for the device.
+    fn qp_maker(cq: &Self::Cq) -> Option<QpMaker<Self::Qp>> {
+        let _ = cq;
+        None
+    }
 }
+
+/// Creates queue pairs that report to one completion queue. See [`Driver::qp_maker`].
+pub type QpMaker<Qp> = Box<dyn Fn(&Arc<ProtectionDomain>, QueueSizes) -> Result<Qp> + Send>;
 
 /// A completion queue that a thread can sleep on.
 pub trait DeviceCq: CompletionQueue + fmt::Debug + Send + Any {

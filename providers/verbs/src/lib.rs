@@ -48,11 +48,11 @@ pub use channel::CompletionChannel;
 #[doc(hidden)]
 pub use connect::frame::Frame;
 pub use connect::frame::FrameError;
-pub use connect::{Bootstrap, Connection, Listener, Options};
+pub use connect::{Bootstrap, Connection, Listener, Options, SharedEvents};
 pub use context::{Context, device_names};
 pub use device::{Device, DeviceLimits, DriverKind, Transport};
 pub use domain::ProtectionDomain;
-pub use driver::{DeviceCq, DeviceQp, Driver, QueueSizes};
+pub use driver::{DeviceCq, DeviceQp, Driver, QpMaker, QueueSizes};
 pub use error::{Error, Result};
 pub use events::{AsyncFailure, Observer, Watch};
 pub use fork::Generation;

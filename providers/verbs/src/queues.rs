@@ -35,8 +35,9 @@ impl LibraryCq {
         context.device().check_cq(entries)?;
         let channel = CompletionChannel::new(context)?;
         let (create, count) = (context.verbs().ibv_create_cq, entries.max(1) as i32);
+        let vector = context.next_vector() as i32;
         // SAFETY: the context and its channel are live.
-        let cq = unsafe { create(context.as_ptr(), count, null_mut(), channel.as_ptr(), 0) };
+        let cq = unsafe { create(context.as_ptr(), count, null_mut(), channel.as_ptr(), vector) };
         let Some(cq) = NonNull::new(cq) else {
             let source = io::Error::last_os_error();
             return Err(Error::pinning("create a completion queue", count as usize * 64, source));

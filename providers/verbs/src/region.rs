@@ -76,19 +76,50 @@ impl Region {
         memory: NonNull<[u8]>,
         access: Access,
     ) -> Result<Self> {
+        // SAFETY: passed on to the caller.
+        unsafe { Self::pin(domain, memory, access_flags(access)) }
+    }
+
+    /// The same with relaxed ordering, where the kernel has it. The device may then write the memory
+    /// in any order, so only a completion says that bytes are there.
+    ///
+    /// # Safety
+    ///
+    /// As for [`register_raw`](Self::register_raw).
+    ///
+    /// # Errors
+    ///
+    /// As there.
+    pub unsafe fn register_relaxed(
+        domain: &Arc<ProtectionDomain>,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<Self> {
+        let flags = access_flags(access) | sys::IBV_ACCESS_RELAXED_ORDERING;
+        // SAFETY: passed on to the caller.
+        unsafe { Self::pin(domain, memory, flags) }
+    }
+
+    unsafe fn pin(
+        domain: &Arc<ProtectionDomain>,
+        memory: NonNull<[u8]>,
+        flags: sys::ibv_access_flags,
+    ) -> Result<Self> {
         let context = domain.context();
         context.generation().check()?;
         let (device, start, len) = (context.device(), memory.as_ptr().cast(), memory.len());
         device.check("bytes in a registration", len as u64, device.limits.max_mr_size)?;
-        let flags = access_flags(access) as i32;
+        // Only this call is sure to leave out the optional flags that the kernel does not know.
+        let register = context.verbs().ibv_reg_mr_iova2;
+        let addr = memory.as_ptr().expose_provenance() as u64;
         // SAFETY: the domain is live, and the caller vouches for the memory.
-        let mr = unsafe { (context.verbs().ibv_reg_mr)(domain.as_ptr(), start, len, flags) };
+        let mr = unsafe { register(domain.as_ptr(), start, len, addr, flags) };
         let Some(mr) = NonNull::new(mr) else {
             let source = io::Error::last_os_error();
             return Err(Error::pinning(ACTION, start.addr() % page_size() + len, source));
         };
         // SAFETY: the registration was just made.
-        Ok(unsafe { Self::own(mr, domain, memory, start.expose_provenance() as u64) })
+        Ok(unsafe { Self::own(mr, domain, memory, addr) })
     }
 
     /// Registers `len` bytes from `offset` of a dma-buf, which the kernel keeps alive. They have no

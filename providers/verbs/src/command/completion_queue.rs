@@ -34,7 +34,7 @@ impl KernelCq {
             response,
             user_handle: watch.handle(),
             entries: entries.max(1),
-            vector: 0,
+            vector: context.next_vector(),
             channel: channel.as_fd().as_raw_fd(),
             reserved: 0,
         })

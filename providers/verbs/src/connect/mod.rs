@@ -8,7 +8,9 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::task::Waker;
 
+pub use cm::SharedEvents;
 pub use options::{Bootstrap, Options};
 pub(crate) use tcp::frame;
 
@@ -24,7 +26,7 @@ use crate::{Context, DeviceQp, Error, Generation, Result};
 /// 4. [`poll_disconnected`](Self::poll_disconnected) from then on.
 ///
 /// When a poll says "not yet", and only then, wait for the descriptor to become readable. It stays
-/// the same throughout. Timeouts are the caller's. An error is final.
+/// the same, unless it is [shared](Self::share_events). Timeouts are the caller's. An error is final.
 ///
 /// Dropping rejects a request or ends a connection. Stop the queue pair first: a disconnection
 /// does not stop a RoCE or InfiniBand device. On siw, dropping either waits up to 10 seconds if the
@@ -76,6 +78,9 @@ trait Handshake: AsFd + std::fmt::Debug + Send {
     /// Sends the request, or accepts it.
     fn start(&mut self, context: &Context, qp: &mut dyn DeviceQp) -> Result<()>;
     fn poll_established(&mut self, context: &Context, qp: &mut dyn DeviceQp) -> Result<bool>;
+    fn share_events(&mut self, _: &Arc<SharedEvents>, _: Waker) -> Result<()> {
+        Err(Error::InvalidOption("only the cm bootstrap can share an event channel"))
+    }
     fn poll_disconnected(&mut self) -> Result<bool>;
     /// Ends whatever has begun. It may be repeated.
     fn close(&mut self);
@@ -161,6 +166,22 @@ impl Connection {
         tracing::debug!(peer = %self.peer_addr(), device = context.device().name, "connected");
         self.phase = Phase::Established;
         Ok(true)
+    }
+
+    /// Closes an established connection's descriptor, and has `shared` stand for it. When
+    /// [`SharedEvents::dispatch`] learns of its end, `waker` is woken and
+    /// [`poll_disconnected`](Self::poll_disconnected) says so.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidOption`] with the TCP bootstrap, whose socket has to stay.
+    /// [`Error::OutOfOrder`] at another stage, or a second time.
+    pub fn share_events(&mut self, shared: &Arc<SharedEvents>, waker: Waker) -> Result<()> {
+        self.generation.check()?;
+        match self.phase {
+            Phase::Established => self.handshake.share_events(shared, waker),
+            _ => Err(Error::OutOfOrder("share_events")),
+        }
     }
 
     /// Whether either end has disconnected, or the peer's process has ended. Once it has, stop

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod connections;
+mod mappings;
 mod objects;
 mod plain;
 mod support;

@@ -1,21 +1,26 @@
-//! An rdma_cm identifier with an event channel of its own.
+//! An rdma_cm identifier with an event channel of its own, until it joins a shared one.
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
+use std::task::Waker;
 use std::{fmt, io};
 
 use rdma_core_sys::{self as sys, Rdmacm, ibv_qp_attr, rdma_cm_id, rdma_conn_param};
 use socket2::SockAddr;
 
-use crate::{Error, Generation, Result, interfaces, os};
+use super::channel::Channel;
+use super::shared::{Share, SharedEvents};
+use crate::{Result, interfaces, os};
 
 /// How long the kernel may take to find a neighbour, and then a path.
 const RESOLVE_TIMEOUT_MS: i32 = 5000;
 
 pub(super) struct Id {
     id: NonNull<rdma_cm_id>,
-    channel: Channel,
+    channel: Arc<Channel>,
+    pub(super) share: Option<Share>,
 }
 
 // SAFETY: librdmacm does not tie an identifier or a channel to a thread.
@@ -41,7 +46,7 @@ impl Id {
         // SAFETY: the channel is live, and `id` is writable.
         let code = unsafe { create(channel.raw.as_ptr(), &mut id, null_mut(), sys::RDMA_PS_TCP) };
         os::check("create an rdma_cm identifier", code)?;
-        Ok(Self { id: os::created("create an rdma_cm identifier", id)?, channel })
+        Ok(Self { id: os::created("create an rdma_cm identifier", id)?, channel, share: None })
     }
 
     /// Moves a request off its listener's channel, or rejects it.
@@ -53,20 +58,29 @@ impl Id {
         let adopted = Channel::new().and_then(|channel| {
             // SAFETY: both are live.
             let code = unsafe { (cm.rdma_migrate_id)(id.as_ptr(), channel.raw.as_ptr()) };
-            os::check("take a connection request", code).map(|()| Self { id, channel })
+            os::check("take a connection request", code).map(|()| Self { id, channel, share: None })
         });
         // SAFETY: after a failure, nothing else owns the identifier. Destroying it rejects.
         adopted.inspect_err(|_| _ = unsafe { (cm.rdma_destroy_id)(id.as_ptr()) })
     }
 
+    /// Moves to `shared`, and gives up its own descriptor.
+    pub(super) fn join(&mut self, shared: &Arc<SharedEvents>, waker: Waker) -> Result<()> {
+        // Another thread may be dispatching already.
+        let share = Share::new(shared, self.id.as_ptr(), waker);
+        let migrate = self.channel.cm.rdma_migrate_id;
+        // SAFETY: both are live. The call waits for unacknowledged events, and there is none.
+        let code = unsafe { migrate(self.id.as_ptr(), shared.channel.raw.as_ptr()) };
+        os::check("share an rdma_cm event channel", code)?;
+        (self.channel, self.share) = (shared.channel.clone(), Some(share));
+        // The kernel moves unread events along, but wakes nobody for them.
+        shared.dispatch()
+    }
+
     pub(super) fn next_event(&mut self) -> Result<Option<Event>> {
-        let (cm, mut raw) = (self.channel.cm, null_mut());
-        // SAFETY: the channel is live, and `raw` is writable.
-        match os::status(unsafe { (cm.rdma_get_cm_event)(self.channel.raw.as_ptr(), &mut raw) }) {
-            Ok(()) => {}
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
-            Err(error) => return Err(Error::os("read an rdma_cm event", error)),
-        }
+        let (cm, Some(raw)) = (self.channel.cm, self.channel.next_event()?) else {
+            return Ok(None);
+        };
         // SAFETY: the event is valid until acknowledged. In this port space its parameters are a
         // connection's, or zero.
         let (event, param, private_data) = unsafe {
@@ -210,8 +224,10 @@ impl fmt::Debug for Id {
 
 impl Drop for Id {
     fn drop(&mut self) {
+        // Afterwards, its address could be another's.
+        self.share = None;
         if self.channel.generation.is_current() {
-            // SAFETY: the identifier is ours, and each of its events was acknowledged when read.
+            // SAFETY: the identifier is ours, and each of its events is acknowledged when read.
             let code = unsafe { (self.channel.cm.rdma_destroy_id)(self.id.as_ptr()) };
             os::warn_if_leaked("connection identifier", code);
         }
@@ -236,45 +252,6 @@ impl From<Offer> for rdma_conn_param {
             retry_count: offer.retries,
             rnr_retry_count: offer.rnr_retries,
             ..Self::default()
-        }
-    }
-}
-
-struct Channel {
-    raw: NonNull<sys::rdma_event_channel>,
-    cm: &'static Rdmacm,
-    generation: Generation,
-}
-
-impl Channel {
-    fn new() -> Result<Self> {
-        // librdmacm needs libibverbs, whose absence should be blamed on the right package.
-        let cm = sys::ibverbs().and_then(|_| sys::rdmacm())?;
-        // SAFETY: the call has no preconditions.
-        let Some(raw) = NonNull::new(unsafe { (cm.rdma_create_event_channel)() }) else {
-            let source = io::Error::last_os_error();
-            let exhausted = matches!(source.raw_os_error(), Some(libc::EMFILE | libc::ENFILE));
-            if !exhausted && crate::device_names()?.is_empty() {
-                return Err(Error::NoDevice);
-            }
-            return Err(Error::os("open /dev/infiniband/rdma_cm (of module rdma_ucm)", source));
-        };
-        let channel = Self { raw, cm, generation: Generation::current() };
-        os::set_nonblocking(channel.as_fd())?;
-        Ok(channel)
-    }
-
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the channel holds the descriptor open.
-        unsafe { BorrowedFd::borrow_raw((*self.raw.as_ptr()).fd) }
-    }
-}
-
-impl Drop for Channel {
-    fn drop(&mut self) {
-        if self.generation.is_current() {
-            // SAFETY: the channel is ours, and its one identifier is gone.
-            unsafe { (self.cm.rdma_destroy_event_channel)(self.raw.as_ptr()) };
         }
     }
 }

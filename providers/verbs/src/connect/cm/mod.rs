@@ -4,17 +4,21 @@
 //! and this module makes the state changes.
 
 mod address;
+mod channel;
 mod id;
 mod mtu;
+mod shared;
 
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::task::Waker;
 
 use rdma_core_sys as sys;
 
 use self::id::{Event, Id, Offer};
+pub use self::shared::SharedEvents;
 use super::options::{RETRIES, RNR_TIMER, read_depth, remote_access};
 use super::{BACKLOG, Handshake, Options, dial_error};
 use crate::{Context, DeviceQp, DriverKind, Error, Mtu, Result, Transport};
@@ -284,9 +288,19 @@ impl Handshake for Endpoint {
         Ok(true)
     }
 
+    fn share_events(&mut self, shared: &Arc<SharedEvents>, waker: Waker) -> Result<()> {
+        match self.id.share {
+            Some(_) => Err(Error::OutOfOrder("share_events")),
+            None => self.id.join(shared, waker),
+        }
+    }
+
     fn poll_disconnected(&mut self) -> Result<bool> {
         // Whatever else can befall an established connection ends it.
-        let over = self.next_event()?.is_some();
+        let over = match &self.id.share {
+            Some(share) => share.has_ended(),
+            None => self.next_event()?.is_some(),
+        };
         if over {
             self.close();
         }
