@@ -11,6 +11,7 @@ use std::time::Duration;
 use immring_core::transfer::Transfers;
 use immring_core::{Notify, Params, Service};
 
+use crate::reactor::Workers;
 use crate::transport::Settings;
 use crate::{Bootstrap, Domain, Error, ErrorKind, Mtu, Provider, Result, Transport};
 
@@ -55,6 +56,8 @@ pub struct Config {
     /// `None` leaves it to the environment.
     transport: Option<Transport>,
     pub(crate) settings: Settings,
+    /// Set where handshakes share their thread with live channels.
+    pub(crate) workers: Option<Workers>,
 }
 
 /// A panic in it reaches whoever was accepting, and leaves the listener as it was.
@@ -94,7 +97,24 @@ impl Config {
             filter: None,
             transport: None,
             settings: Settings::default(),
+            workers: None,
         }
+    }
+
+    /// For thousands of channels in a [`Hub`](crate::Hub), each of which then takes at most 32 KiB
+    /// where pages have 4 KiB. Messages are at most 1 KiB, and a few are in flight at once.
+    ///
+    /// It sets the ring size to 4 KiB, 7 receives, a send depth of 4, an inline limit of 48 bytes and
+    /// 256 handshakes at once. A peer with other settings gets this end's smaller ring.
+    ///
+    /// ```
+    /// let config = immring::Config::for_many_channels();
+    /// assert_eq!(immring::Channel::pair(&config)?.0.max_message(), 1024);
+    /// # Ok::<(), immring::Error>(())
+    /// ```
+    pub fn for_many_channels() -> Self {
+        // With these, the ring and the mirror take two pages each, and rxe's queues one each.
+        Self::new().ring_size(4096).receives(7).send_depth(4).max_inline(48).max_handshakes(256)
     }
 
     /// The bytes in each direction's ring: a power of two from 256 to 1 GiB, by default 512 KiB.
@@ -326,6 +346,18 @@ impl Config {
 
     pub(crate) fn sleeps(&self) -> bool {
         self.settings.notify != Notify::Poll && self.wait != Some(Wait::Spin)
+    }
+
+    /// The same settings, with handshakes that leave their waits for hardware to other threads.
+    pub(crate) fn with_workers(&self) -> Self {
+        Self { workers: Some(Workers::default()), ..self.clone() }
+    }
+
+    /// The same settings, with what the channels of one hub share.
+    pub(crate) fn for_hub(&self) -> Self {
+        let mut config = self.with_workers();
+        config.settings.shared_events = Some(Arc::default());
+        config
     }
 
     /// For whatever learns of data through a descriptor.

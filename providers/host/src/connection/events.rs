@@ -95,7 +95,9 @@ impl Connection {
         if ready.contains(Sources::TIMER) && self.inbox.is_none() {
             self.take_device_events()?;
         }
-        if !(ready - Sources::COMPLETION).is_empty() && self.is_disconnected() {
+        // In a hub, a tick decides that for itself.
+        let routine = if self.inbox.is_some() { Sources::TIMER } else { Sources::empty() };
+        if !(ready - Sources::COMPLETION - routine).is_empty() && self.is_disconnected() {
             self.link.fail(Obstacle::Disconnected);
         }
         if ready.contains(Sources::TIMER) { self.tick() } else { Ok(()) }
@@ -113,16 +115,25 @@ impl Connection {
     }
 
     fn tick(&self) -> Result<()> {
-        _ = self.link.poll();
-        let Some(mut liveness) = self.state.liveness.get().filter(|_| !self.has_failed()) else {
-            return self.subscription.repeat(None);
-        };
         // A live host is no reason to wait for ever for the last confirmation of a close.
         let peer = match self.link.is_closed() {
             true => PeerState::Unknown,
             false => self.endpoint.borrow_mut().inner.peer_state(),
         };
-        match liveness.tick(self.link.signs_of_life(), peer) {
+        // A hub polls whatever has news, so there this only serves to find signs of life.
+        if self.inbox.is_none() || peer != PeerState::Alive {
+            _ = self.link.poll();
+        }
+        let Some(mut liveness) = self.state.liveness.get().filter(|_| !self.has_failed()) else {
+            return self.subscription.repeat(None);
+        };
+        let verdict = liveness.tick(self.link.signs_of_life(), peer);
+        // Asking can be a system call, and a peer that answers its probes is connected.
+        let answers = peer == PeerState::Unknown && verdict == Verdict::Alive;
+        match verdict {
+            _ if self.inbox.is_some() && !answers && self.is_disconnected() => {
+                self.link.fail(Obstacle::Disconnected);
+            }
             Verdict::Alive => {}
             Verdict::Probe => self.link.probe(),
             Verdict::Dead => self.link.fail(Obstacle::PeerTimeout),

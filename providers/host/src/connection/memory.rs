@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use immring_core::provider::Access;
-use immring_core::{Memory, Params, Region};
+use immring_core::{Memory, Notify, Params, Region};
 
 use crate::Result;
 use crate::transport::{self, Domain, Registration, page_size};
@@ -15,17 +15,26 @@ pub(crate) fn locked_bytes(params: &Params) -> usize {
     pages(params.exposed_bytes()) + pages(params.private_bytes())
 }
 
+/// A link's memory, with what keeps it alive unless its endpoint does.
+#[derive(Debug)]
+pub(super) struct Rings(pub(super) Memory, pub(super) Vec<Registration>);
+
+// SAFETY: it only names memory, which belongs to no thread.
+unsafe impl Send for Rings {}
+
 /// Maps and registers a link's memory.
-pub(super) fn allocate(
-    domain: &Arc<dyn Domain>,
-    params: &Params,
-) -> Result<(Memory, Vec<Registration>)> {
+pub(super) fn allocate(domain: &Arc<dyn Domain>, params: &Params) -> Result<Rings> {
+    // Otherwise a completion announces each write, and comes before the next to the same bytes.
+    let ordered = params.notify == Notify::Poll;
     let total = locked_bytes(params);
     let mapping = transport::Memory::map(total)?;
     let mut registrations = Vec::new();
     let mut register = |offset: usize, len: usize, access: Access| -> Result<Region> {
-        let registration = Registration::new(domain, &mapping, offset..offset + len, access)
-            .map_err(|it| it.during(format!("register the {total} bytes that a channel needs")))?;
+        let registration =
+            Registration::with_order(domain, &mapping, offset..offset + len, access, ordered)
+                .map_err(|it| {
+                    it.during(format!("register the {total} bytes that a channel needs"))
+                })?;
         let keys = registrations.push_mut(registration).keys;
         let key = if access.contains(Access::REMOTE_WRITE) { keys.remote } else { keys.local };
         let start = mapping.at(offset).and_then(NonNull::new).expect("a mapping is for the CPU");
@@ -37,5 +46,5 @@ pub(super) fn allocate(
     let exposed = register(0, params.exposed_bytes(), access)?;
     let private_at = params.exposed_bytes().next_multiple_of(page_size());
     let private = register(private_at, params.private_bytes(), Access::LOCAL_WRITE)?;
-    Ok((Memory { exposed, private }, registrations))
+    Ok(Rings(Memory { exposed, private }, registrations))
 }

@@ -12,6 +12,7 @@ mod handshake;
 pub(crate) mod latest;
 mod liveness;
 mod memory;
+mod opening;
 mod operations;
 mod owned;
 mod progress;

@@ -5,37 +5,47 @@ use std::thread;
 use std::time::Duration;
 
 use immring_core::provider::CompletionQueue;
-use immring_core::{Role, Setup, SetupError};
+use immring_core::{Role, SetupError};
 
-use super::owned::{OwnedEndpoint, OwnedSetup};
-use super::{Connection, Obstacle, memory};
-use crate::reactor::{Deadline, Pool, Sources, Subscription};
-use crate::transport::{Completions, DeviceInfo, Endpoint, Watcher, foreign_domain};
+use super::opening::Opening;
+use super::owned::OwnedEndpoint;
+use super::{Connection, Obstacle};
+use crate::reactor::{Deadline, Errand, Member, Pool, Sources, Subscription};
+use crate::transport::{AnyCq, Completions, Watcher};
 use crate::{Config, Error, ErrorKind, Result};
 
 /// How often an iWARP connector repeats its empty WRITE while HELLO is unanswered.
 const NUDGE_PERIOD: Duration = Duration::from_millis(20);
 
+/// An opening after a step, and whether that is done.
+type Stepped = (Box<Opening>, Result<bool>);
+
 #[derive(Debug)]
 pub(super) struct Progress {
-    // siw cannot destroy a queue pair that is still being connected, so the endpoint goes first.
-    endpoint: OwnedEndpoint,
-    queues: Option<Queues>,
+    /// `None` while the errand has it.
+    opening: Option<Box<Opening>>,
+    errand: Option<Errand<Stepped>>,
+    /// Its place in a hub's queue, until it is established and no other thread can have it.
+    member: Option<Member>,
+    inbox: Option<usize>,
     watcher: Arc<dyn Watcher>,
+    slow_to_cancel: bool,
     pub(super) established: bool,
     next_nudge: Deadline,
 }
 
-#[derive(Debug)]
-struct Queues {
-    setup: OwnedSetup,
-    device: DeviceInfo,
-    inbox: Option<usize>,
-}
-
 impl Progress {
     pub(super) fn new(endpoint: OwnedEndpoint, watcher: Arc<dyn Watcher>) -> Self {
-        Self { endpoint, queues: None, watcher, established: false, next_nudge: Deadline::Never }
+        Self {
+            opening: Some(Box::new(Opening::new(endpoint))),
+            errand: None,
+            member: None,
+            inbox: None,
+            watcher,
+            slow_to_cancel: false,
+            established: false,
+            next_nudge: Deadline::Never,
+        }
     }
 
     /// Returns whether the HELLOs have been exchanged.
@@ -44,43 +54,95 @@ impl Progress {
         role: Role,
         config: &Config,
         subscription: &Subscription,
-        pool: Option<&mut Pool>,
+        mut pool: Option<&mut Pool>,
     ) -> Result<bool> {
         if pool.is_none() {
             subscription.reactor.take_sources(Deadline::Now, Sources::empty())?;
         }
-        let queues = match &mut self.queues {
-            Some(queues) => queues,
-            None => {
-                let Some(device) = self.endpoint.inner.poll_device(&self.watcher)? else {
-                    return Ok(false);
-                };
-                let watcher = subscription.watcher(Sources::COMPLETION);
-                let queues =
-                    Queues::new(&mut *self.endpoint.inner, device, role, config, watcher, pool)?;
-                self.queues.insert(queues)
-            }
-        };
-        let setup = queues.setup.get();
-        // SAFETY: this connects, arms and reads events, and does nothing else.
-        let (qp, cq) = unsafe { setup.queues() };
-        cq.take_wakeup()?;
-        if !self.established {
-            if !self.endpoint.inner.poll_established(qp)? {
+        if let Some(setup) = self.opening.as_mut().and_then(|it| it.setup.as_mut()) {
+            // SAFETY: this reads events, and does nothing else.
+            unsafe { setup.get().queues() }.1.take_wakeup()?;
+        }
+        while !self.established {
+            if !self.step(config)? {
                 return Ok(false);
             }
-            self.established = true;
-            if queues.device.iwarp && role == Role::Connector {
-                self.next_nudge = Deadline::after(Some(NUDGE_PERIOD / 2));
-                subscription.repeat(Some(NUDGE_PERIOD))?;
-            }
+            self.follow_up(role, config, subscription, pool.as_deref_mut())?;
         }
-        cq.arm().map_err(Obstacle::Provider)?;
-        if self.endpoint.inner.is_over() {
+        self.exchange_hellos()
+    }
+
+    /// Does what comes after a step, on the caller's thread.
+    fn follow_up(
+        &mut self,
+        role: Role,
+        config: &Config,
+        subscription: &Subscription,
+        pool: Option<&mut Pool>,
+    ) -> Result<()> {
+        let opening = self.opening.as_mut().expect("the step is done");
+        let device = opening.device.as_ref().expect("the first step finds it");
+        let needs_nudges = device.iwarp && role == Role::Connector;
+        self.slow_to_cancel = device.slow_to_cancel;
+        if opening.needs_plan() {
+            self.member = opening.plan(config, subscription.watcher(Sources::COMPLETION), pool)?;
+            return Ok(());
+        }
+        let Some(setup) = &mut opening.setup else {
+            return opening.assemble(role, self.member.as_mut());
+        };
+        self.established = true;
+        if let Some(member) = self.member.take() {
+            self.inbox = Some(member.inbox);
+            // SAFETY: what it replaces was never polled and stood for this very queue, so the set-up
+            // still sees each of its queue pair's completions, and no others.
+            *unsafe { setup.get().queues() }.1 = AnyCq::new(member);
+        }
+        if needs_nudges {
+            self.next_nudge = Deadline::after(Some(NUDGE_PERIOD / 2));
+            subscription.repeat(Some(NUDGE_PERIOD))?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether the next step is done. A worker takes it if it would hold up other channels.
+    fn step(&mut self, config: &Config) -> Result<bool> {
+        let Some(mut opening) = self.opening.take() else {
+            let Some((mut opening, done)) = self.errand.as_ref().and_then(Errand::take) else {
+                return Ok(false);
+            };
+            let done = done.and_then(|done| opening.endpoint.inner.resume().map(|()| done));
+            return self.take_back((opening, done));
+        };
+        let workers = config.workers.as_ref().filter(|_| opening.endpoint.inner.pause());
+        let watcher = self.watcher.clone();
+        let step = move || {
+            let done = opening.step(&watcher);
+            (opening, done)
+        };
+        let Some(workers) = workers else { return self.take_back(step()) };
+        self.errand = Some(workers.start(self.watcher.clone(), step));
+        Ok(false)
+    }
+
+    fn take_back(&mut self, (opening, done): Stepped) -> Result<bool> {
+        self.errand = None;
+        self.opening = Some(opening);
+        done
+    }
+
+    fn exchange_hellos(&mut self) -> Result<bool> {
+        let Some(Opening { endpoint, setup: Some(setup), .. }) = self.opening.as_deref_mut() else {
+            unreachable!("an established endpoint has its queues");
+        };
+        let setup = setup.get();
+        // SAFETY: this arms the queue, and does nothing else.
+        unsafe { setup.queues() }.1.arm().map_err(Obstacle::Provider)?;
+        if endpoint.inner.is_over() {
             setup.fail(Obstacle::Disconnected);
         }
         let done = setup.poll().map_err(|error| match error {
-            SetupError::Link(symptom) => self.endpoint.inner.explain(symptom, false),
+            SetupError::Link(symptom) => endpoint.inner.explain(symptom, false),
             error => error.into(),
         })?;
         if self.next_nudge.has_passed() {
@@ -91,21 +153,24 @@ impl Progress {
     }
 
     pub(super) fn finish(self, subscription: Subscription, config: &Config) -> Result<Connection> {
-        let Self { mut endpoint, queues, .. } = self;
-        let Queues { mut setup, device, inbox } = queues.expect("HELLOs need queues");
+        let Some(Opening { mut endpoint, device: Some(device), setup: Some(mut setup), .. }) =
+            self.opening.map(|opening| *opening)
+        else {
+            unreachable!("HELLOs need queues");
+        };
         let link = setup.finish(config.transfer_window as u64).expect("a set-up is finished once");
         endpoint.addresses = endpoint.inner.addresses();
         tracing::debug!(?endpoint.addresses, device.name, device.provider, "channel open");
-        let (endpoint, state) = (endpoint.into(), Default::default());
+        let (endpoint, inbox, state) = (endpoint.into(), self.inbox, Default::default());
         let connection = Connection { link, endpoint, subscription, device, inbox, state };
         connection.start_ticking(config.settings.peer_timeout()).map(|()| connection)
     }
 
     pub(super) fn abandon(self, role: Role) {
-        let is_slow = self.queues.as_ref().is_some_and(|queues| queues.device.slow_to_cancel);
-        if is_slow && role == Role::Connector && !self.established {
+        if self.slow_to_cancel && role == Role::Connector && !self.established {
             // Without a thread, it is dropped here.
-            _ = thread::Builder::new().name("immring-abandon".into()).spawn(move || drop(self));
+            let slow = (self.opening, self.errand);
+            _ = thread::Builder::new().name("immring-abandon".into()).spawn(move || drop(slow));
         }
     }
 
@@ -116,39 +181,5 @@ impl Progress {
             "the peer did not answer: check that it is running and accepting, with the same bootstrap"
         };
         Error::new(ErrorKind::TimedOut, format!("timed out after {timeout:?}; {stage}"))
-    }
-}
-
-impl Queues {
-    fn new(
-        endpoint: &mut dyn Endpoint,
-        device: DeviceInfo,
-        role: Role,
-        config: &Config,
-        watcher: Arc<dyn Watcher>,
-        pool: Option<&mut Pool>,
-    ) -> Result<Self> {
-        if config.settings.domain.as_ref().is_some_and(|it| !Arc::ptr_eq(it, &device.domain)) {
-            return Err(foreign_domain());
-        }
-        let mut params = config.params()?;
-        params.readable_ring = device.iwarp;
-        params.max_inline = config.max_inline.or(device.max_inline).unwrap_or(params.max_inline);
-        let (qp, cq, inbox) = if let Some(pool) = pool {
-            let (qp, cq, inbox) = pool.join(endpoint, device.device.as_ref(), &params, watcher)?;
-            (qp, cq, Some(inbox))
-        } else {
-            let mut cq = endpoint.create_cq(params.completions(), watcher)?;
-            // SAFETY: all three go into one connection, which is not `Sync`.
-            (unsafe { endpoint.create_qp(&mut cq, &params) }?, cq, None)
-        };
-        let (memory, registrations) = match endpoint.memory() {
-            Some(memory) => (memory, Vec::new()),
-            None => memory::allocate(&device.domain, &params)?,
-        };
-        // SAFETY: the endpoint vouches for its queues. The memory is freed only once the queue pair
-        // has stopped, and after an error here nothing has been posted.
-        let setup = unsafe { Setup::new(qp, cq, memory, &params, role) }?;
-        Ok(Self { setup: OwnedSetup::new(setup, registrations), device, inbox })
     }
 }

@@ -118,6 +118,7 @@ impl Hub {
     pub fn new(config: &Config) -> Result<Self> {
         config.params()?;
         config.require_wakeups()?;
+        let config = &config.for_hub();
         let pool = Pool::new()?;
         Ok(Self {
             entries: Slab::new(),

@@ -6,7 +6,7 @@
 use std::cell::{RefCell, RefMut};
 use std::collections::VecDeque;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use immring_core::provider::{Completion, CompletionQueue, Event, Fault, Imm};
 use rustc_hash::FxHashMap;
@@ -45,6 +45,8 @@ pub(super) struct Queue {
     pub(super) device: Option<usize>,
     /// Entries that no channel has claimed.
     pub(super) spare: u32,
+    /// Those of handshakes that were given up while another thread had their queue pairs.
+    pub(super) owed: Vec<(u32, Weak<()>)>,
     pub(super) armed: bool,
     /// From queue pair number to inbox.
     pub(super) routes: FxHashMap<u32, usize>,
@@ -72,6 +74,16 @@ enum Reader {
 }
 
 impl Queue {
+    /// Entries are spare again only once their queue pair is gone, and nothing of it is in them.
+    pub(super) fn reclaim(&mut self, inboxes: &mut Inboxes) {
+        let gone = self.owed.extract_if(.., |(_, tenant)| tenant.strong_count() == 0);
+        let entries: u32 = gone.map(|(entries, _)| entries).sum();
+        if entries > 0 {
+            self.sort_all(inboxes);
+            self.spare += entries;
+        }
+    }
+
     /// Moves every completion to its inbox, and returns whether there was any. One that has none is
     /// from a queue pair that is gone.
     #[inline(never)]
@@ -136,14 +148,16 @@ impl Inboxes {
     }
 }
 
-/// One channel's share of a queue. It outlives the channel's queue pair.
+/// One channel's share of a queue. It never leaves the hub's thread.
 #[derive(Debug)]
-pub(super) struct Member {
+pub(crate) struct Member {
     shared: Shared,
     queue: usize,
-    pub(super) inbox: usize,
+    pub(crate) inbox: usize,
     number: Option<u32>,
     entries: u32,
+    /// Alive while the queue pair may outlive this.
+    pub(crate) tenant: Weak<()>,
     generation: Generation,
 }
 
@@ -161,11 +175,24 @@ impl Member {
             inboxes.inboxes.insert(Inbox { completions: VecDeque::new(), reader, listed: false });
         queues[queue].spare -= entries;
         let generation = Generation::current();
-        Self { shared: shared.clone(), queue, inbox, number: None, entries, generation }
+        Self {
+            shared: shared.clone(),
+            queue,
+            inbox,
+            number: None,
+            entries,
+            tenant: Weak::new(),
+            generation,
+        }
+    }
+
+    /// Lends the device's queue, for a queue pair to be created on it.
+    pub(crate) fn with_queue<R>(&self, call: impl FnOnce(&mut AnyCq) -> R) -> R {
+        call(&mut self.shared.get().queues[self.queue].cq)
     }
 
     /// Takes the completions of the queue pair `number`, which has posted nothing yet.
-    pub(super) fn route(&mut self, number: u32) {
+    pub(crate) fn route(&mut self, number: u32) {
         let Queues { queues, inboxes, .. } = &mut *self.shared.get();
         // The number may be that of a stopped queue pair, whose last completions are still here.
         if queues[self.queue].device.is_some() {
@@ -209,9 +236,8 @@ impl Drop for Member {
         let Queues { queues, awake, inboxes } = &mut *self.shared.get();
         let queue = &mut queues[self.queue];
         if queue.device.is_some() {
-            // The entries are spare again only once nothing of this channel's is in them.
-            queue.sort_all(inboxes);
-            queue.spare += self.entries;
+            queue.owed.push((self.entries, self.tenant.clone()));
+            queue.reclaim(inboxes);
             if let Some(number) = self.number.filter(|it| queue.routes.get(it) == Some(&self.inbox))
             {
                 queue.routes.remove(&number);

@@ -6,6 +6,7 @@ mod deadline;
 mod inbox;
 mod pool;
 mod subscription;
+mod workers;
 
 use std::collections::BTreeSet;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
@@ -19,8 +20,10 @@ use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerF
 use slab::Slab;
 
 pub(crate) use self::deadline::{Deadline, coarse_time, wait_readable, wait_writable};
+pub(crate) use self::inbox::Member;
 pub(crate) use self::pool::{Next, Pool};
 pub(crate) use self::subscription::Subscription;
+pub(crate) use self::workers::{Errand, Workers};
 use crate::transport::Generation;
 use crate::{Error, Result, lock};
 

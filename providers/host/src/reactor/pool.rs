@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use immring_core::provider::{CompletionQueue, QueuePair};
+use immring_core::provider::CompletionQueue;
 use immring_core::{Error as LinkError, Params};
 
 use super::inbox::{Member, Queue, Queues, Shared};
 use super::{Owner, Reactor, Sources, Subscription};
 use crate::Result;
-use crate::transport::{AnyCq, AnyQp, Completions, Device, Endpoint, Watcher};
+use crate::transport::{Completions, Device, DeviceInfo, Endpoint, News, Watcher};
 
 /// rxe's limit, and 2 MiB on mlx5.
 const QUEUE_ENTRIES: u32 = 32_767;
@@ -26,7 +26,7 @@ pub(crate) enum Next {
 #[derive(Debug)]
 pub(crate) struct Pool {
     shared: Shared,
-    devices: Vec<(Arc<dyn Device>, Subscription)>,
+    devices: Vec<(Arc<dyn News>, Subscription)>,
     pub(crate) reactor: Arc<Reactor>,
 }
 
@@ -39,22 +39,18 @@ impl Pool {
         self.shared.get().queues.len()
     }
 
-    /// Creates an endpoint's queues, and returns them with the number of its inbox. `watcher` is
-    /// woken for its completions until the inbox is [assigned](Self::assign).
+    /// Finds a queue for an endpoint. `watcher` is woken for its completions until its inbox is
+    /// [assigned](Self::assign).
     pub(crate) fn join(
         &mut self,
         endpoint: &mut dyn Endpoint,
-        device: Option<&Arc<dyn Device>>,
+        info: &DeviceInfo,
         params: &Params,
         watcher: Arc<dyn Watcher>,
-    ) -> Result<(AnyQp, AnyCq, usize)> {
-        let queue = self.queue_with_room(endpoint, device, params.completions())?;
-        let mut member = Member::join(&self.shared, queue, params.completions(), watcher);
-        // SAFETY: a hub is not `Sync`, and its channels never leave it.
-        let qp = unsafe { endpoint.create_qp(&mut self.shared.get().queues[queue].cq, params) }?;
-        member.route(qp.id());
-        let inbox = member.inbox;
-        Ok((qp, AnyCq::new(member), inbox))
+    ) -> Result<Member> {
+        info.news.clone().map(|news| self.index_of(news)).transpose()?;
+        let queue = self.queue_with_room(endpoint, info.device.as_ref(), params.completions())?;
+        Ok(Member::join(&self.shared, queue, params.completions(), watcher))
     }
 
     pub(crate) fn assign(&self, inbox: usize, channel: usize) {
@@ -121,28 +117,38 @@ impl Pool {
         entries: u32,
     ) -> Result<usize> {
         let size = device.map_or(0, |it| it.max_completions().min(QUEUE_ENTRIES)).max(entries);
-        let device = device.map(|device| self.index_of(device)).transpose()?;
-        let Queues { queues, awake, .. } = &mut *self.shared.get();
-        let fits = |queue: &Queue| queue.device == device && queue.spare >= entries;
-        if let Some((index, _)) = device.and_then(|_| queues.iter().find(|(_, queue)| fits(queue)))
-        {
+        let device = device.map(|device| self.index_of(device.clone())).transpose()?;
+        let Queues { queues, awake, inboxes } = &mut *self.shared.get();
+        let fits = |(index, queue): (usize, &mut Queue)| {
+            queue.reclaim(inboxes);
+            (queue.device == device && queue.spare >= entries).then_some(index)
+        };
+        if let Some(index) = device.and_then(|_| queues.iter_mut().find_map(fits)) {
             return Ok(index);
         }
         let subscription = Subscription::new(&self.reactor, Owner::Queue(queues.vacant_key()));
         let cq = endpoint.create_cq(size, subscription.watcher(Sources::COMPLETION))?;
-        let routes = Default::default();
-        let queue =
-            Queue { cq, device, spare: size, armed: false, routes, _subscription: subscription };
+        let (owed, routes) = Default::default();
+        let queue = Queue {
+            cq,
+            device,
+            spare: size,
+            owed,
+            armed: false,
+            routes,
+            _subscription: subscription,
+        };
         Ok(*awake.push_mut(queues.insert(queue)))
     }
 
-    fn index_of(&mut self, device: &Arc<dyn Device>) -> Result<usize> {
-        if let Some(index) = self.devices.iter().position(|(known, _)| Arc::ptr_eq(known, device)) {
+    fn index_of(&mut self, device: Arc<dyn News>) -> Result<usize> {
+        if let Some(index) = self.devices.iter().position(|(known, _)| Arc::ptr_eq(known, &device))
+        {
             return Ok(index);
         }
         let subscription = Subscription::new(&self.reactor, Owner::Device(self.devices.len()));
         subscription.watcher(Sources::CONNECTION).watch(device.event_fd(), false)?;
-        self.devices.push((device.clone(), subscription));
+        self.devices.push((device, subscription));
         Ok(self.devices.len() - 1)
     }
 }

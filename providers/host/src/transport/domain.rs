@@ -30,7 +30,22 @@ pub unsafe trait Domain: Any + fmt::Debug + Send + Sync + RefUnwindSafe {
     /// If it cannot be locked, or the device has no key left.
     unsafe fn register(&self, memory: NonNull<[u8]>, access: Access) -> Result<Keys>;
 
-    /// The same for `len` bytes from `offset` of a dma-buf.
+    /// The same for memory that is looked at only after a completion, and in which the order of two
+    /// writes never matters. A device may be faster for that.
+    ///
+    /// # Safety
+    ///
+    /// As for [`register`](Self::register).
+    ///
+    /// # Errors
+    ///
+    /// As there.
+    unsafe fn register_relaxed(&self, memory: NonNull<[u8]>, access: Access) -> Result<Keys> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.register(memory, access) }
+    }
+
+    /// Registers `len` bytes from `offset` of a dma-buf.
     ///
     /// # Errors
     ///

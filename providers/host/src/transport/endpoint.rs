@@ -63,8 +63,31 @@ pub unsafe trait Endpoint: fmt::Debug + Send {
     /// If the peer refuses, leaves or is a stranger.
     fn poll_established(&mut self, qp: &mut AnyQp) -> Result<bool>;
 
+    /// Whether the calls above wait for hardware, and may be made on another thread. If so, the
+    /// endpoint watches no descriptor until [`resume`](Self::resume), and the queue pair can be
+    /// connected while its completion queue is in use. Hubs and tokio's listener ask before each step.
+    fn pause(&mut self) -> bool {
+        false
+    }
+
+    /// Ends a [`pause`](Self::pause).
+    ///
+    /// # Errors
+    ///
+    /// If a descriptor cannot be watched.
+    fn resume(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// What [`create_qp`](Self::create_qp) takes in place of `cq` during a pause, if `cq` can be in use
+    /// meanwhile. It is never polled.
+    fn stand_in(&mut self, cq: &mut AnyCq) -> Option<AnyCq> {
+        let _ = cq;
+        None
+    }
+
     /// Whether the connection has ended. It is asked when the watcher wants attention, and at
-    /// each tick. The completion queue is emptied afterwards, so nothing delivered is lost.
+    /// least once in three ticks. The completion queue is emptied afterwards, so nothing delivered is lost.
     fn is_over(&mut self) -> bool;
 
     /// What the transport knows of the peer. It is asked at each tick: eight times in each peer
@@ -112,6 +135,8 @@ pub struct DeviceInfo {
     pub domain: Arc<dyn Domain>,
     /// Set if many queue pairs can report to one completion queue, as a hub then has them do.
     pub device: Option<Arc<dyn Device>>,
+    /// Where news of the connection comes, if all of a hub's channels share that. The hub watches it.
+    pub news: Option<Arc<dyn News>>,
     /// Either end may be siw, which needs a readable ring for probes, and more bytes behind the
     /// first message.
     pub iwarp: bool,
@@ -131,6 +156,7 @@ impl DeviceInfo {
             name: provider.into(),
             domain,
             device: None,
+            news: None,
             iwarp: false,
             slow_to_cancel: false,
             needs_cpu: false,
@@ -140,14 +166,17 @@ impl DeviceInfo {
 }
 
 /// A device that many connections share. Two are the same if their `Arc`s are.
-pub trait Device: fmt::Debug + Send + Sync {
+pub trait Device: News {
     /// The most entries that a completion queue can have.
     fn max_completions(&self) -> u32;
+}
 
+/// Events that concern many connections, on one descriptor.
+pub trait News: fmt::Debug + Send + Sync {
     /// Readable while [`take_events`](Self::take_events) has work.
     fn event_fd(&self) -> BorrowedFd<'_>;
 
-    /// Passes the device's own events on, and wakes the endpoints that they concern.
+    /// Passes the events on, and wakes the endpoints that they concern.
     ///
     /// # Errors
     ///

@@ -4,7 +4,7 @@
 //! supplies queues, a [`Domain`] for memory, and news of the peer. Everything else in this crate
 //! then works on it. The manual's page "Writing a provider" goes through an example.
 //!
-//! No method here waits. In a forked child none is called, but inherited values are dropped, which
+//! No method here waits for a peer. In a forked child none is called, but inherited values are dropped, which
 //! must leave the parent's connections alone.
 
 mod choice;
@@ -18,13 +18,14 @@ mod shm;
 pub(crate) mod sim;
 mod software;
 mod tcp;
+mod unpolled;
 
 use std::any::Any;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::panic::RefUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
@@ -35,11 +36,12 @@ pub(crate) use immring_verbs::{Generation, page_size};
 pub(crate) use self::choice::Candidate;
 pub use self::choice::Transport;
 pub use self::domain::{Domain, Keys};
-pub use self::endpoint::{Device, DeviceInfo, Endpoint, PeerState};
+pub use self::endpoint::{Device, DeviceInfo, Endpoint, News, PeerState};
 pub use self::queues::{AnyCq, AnyQp, Completions};
 use self::rdma::Provider;
 pub(crate) use self::registration::{Memory, Place, Registration};
 use self::software::SoftwareDomain;
+pub(crate) use self::unpolled::Unpolled;
 use crate::{Error, ErrorKind, Result};
 
 /// A way to reach peers by their socket addresses.
@@ -110,6 +112,8 @@ pub struct Settings {
     pub(crate) other_users: bool,
     pub(crate) domain: Option<Arc<dyn Domain>>,
     pub(crate) rdma: immring_verbs::Options,
+    /// In a hub, where its channels' rdma_cm events come. The first to need it opens it.
+    pub(crate) shared_events: Option<Arc<OnceLock<Arc<immring_verbs::SharedEvents>>>>,
 }
 
 impl Default for Settings {
@@ -121,6 +125,7 @@ impl Default for Settings {
             other_users: false,
             domain: None,
             rdma: Default::default(),
+            shared_events: None,
         };
         settings.rdma.probed = true;
         settings

@@ -132,16 +132,31 @@ impl Registration {
         range: Range<usize>,
         access: Access,
     ) -> Result<Self> {
+        // Of a peer's two writes to the same bytes, the later has to stay.
+        let ordered = access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
+        Self::with_order(domain, memory, range, access, ordered)
+    }
+
+    /// The same, where the caller knows whether writes have to land in order.
+    pub(crate) fn with_order(
+        domain: &Arc<dyn Domain>,
+        memory: &Arc<Memory>,
+        range: Range<usize>,
+        access: Access,
+        ordered: bool,
+    ) -> Result<Self> {
         memory.generation.check()?;
         assert!(range.start < range.end && range.end <= memory.len);
         assert!(!(memory.is_read_only() && access.contains(Access::LOCAL_WRITE)));
         let keys = match &memory.place {
             // SAFETY: the range lies in memory that is kept until it is deregistered.
             Place::Writable(start) | Place::ReadOnly(start) => unsafe {
-                domain.register(
-                    NonNull::slice_from_raw_parts(start.add(range.start), range.len()),
-                    access,
-                )
+                let bytes = NonNull::slice_from_raw_parts(start.add(range.start), range.len());
+                if ordered {
+                    domain.register(bytes, access)
+                } else {
+                    domain.register_relaxed(bytes, access)
+                }
             },
             Place::DmaBuf(fd, offset) => {
                 let offset = offset.saturating_add(range.start as u64);

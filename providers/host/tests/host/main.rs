@@ -10,6 +10,7 @@ mod census;
 mod channel;
 mod choosing;
 mod closing;
+mod descriptors;
 mod errors;
 mod field_cases;
 mod floors;

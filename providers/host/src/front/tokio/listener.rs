@@ -7,7 +7,8 @@ use tokio::io::unix::AsyncFd;
 use super::{Channel, reactor_error, register};
 use crate::{Config, Result};
 
-/// An asynchronous [`Listener`](crate::Listener).
+/// An asynchronous [`Listener`](crate::Listener). Other threads wait for an RDMA device to create each
+/// newcomer's queues and keys, so the runtime's tasks go on meanwhile.
 #[derive(Debug)]
 pub struct Listener(AsyncFd<crate::Listener>);
 
@@ -23,7 +24,7 @@ impl Listener {
     /// As for [`Listener::bind`](crate::Listener::bind).
     pub fn bind(address: impl ToSocketAddrs, config: &Config) -> Result<Self> {
         config.require_wakeups()?;
-        register(crate::Listener::bind(address, config)?).map(Self)
+        register(crate::Listener::bind(address, &config.with_workers())?).map(Self)
     }
 
     /// Waits until one peer's handshake has succeeded or failed. If this is cancelled, the

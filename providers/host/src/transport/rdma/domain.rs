@@ -42,6 +42,11 @@ unsafe impl Domain for RdmaDomain {
         Ok(self.keep(unsafe { Region::register_raw(&self.protection, memory, access) }?))
     }
 
+    unsafe fn register_relaxed(&self, memory: NonNull<[u8]>, access: Access) -> Result<Keys> {
+        // SAFETY: passed on to the caller.
+        Ok(self.keep(unsafe { Region::register_relaxed(&self.protection, memory, access) }?))
+    }
+
     fn register_dma_buf(
         &self,
         fd: BorrowedFd<'_>,

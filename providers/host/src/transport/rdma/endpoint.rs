@@ -8,8 +8,8 @@ use std::task::Waker;
 use immring_core::provider::{Fault, Status};
 use immring_core::{Error as LinkError, Notify, Params, SetupError};
 use immring_verbs::{
-    AsyncFailure, Connection, DeviceCq, DeviceQp, DriverKind, Observer, ProtectionDomain,
-    QueueSizes,
+    AsyncFailure, Bootstrap, Connection, DeviceCq, DeviceQp, DriverKind, Observer,
+    ProtectionDomain, QpMaker, QueueSizes, SharedEvents,
 };
 use rustix::io::Errno;
 
@@ -18,7 +18,7 @@ use super::{RdmaDomain, is_iwarp};
 use crate::transport::diagnosis::Evidence;
 use crate::transport::queues::{Cq, Qp};
 use crate::transport::{
-    AnyCq, AnyQp, DeviceInfo, Endpoint, Settings, Watcher, foreign_domain, waker,
+    AnyCq, AnyQp, DeviceInfo, Endpoint, Settings, Unpolled, Watcher, foreign_domain, waker,
 };
 use crate::{Error, Result};
 
@@ -27,10 +27,24 @@ pub(super) struct RdmaEndpoint {
     connection: Connection,
     settings: Settings,
     watcher: Option<Arc<dyn Watcher>>,
+    descriptor: Descriptor,
     device: Option<(Arc<ProtectionDomain>, Factory)>,
     /// Of the queue pair and its completion queue.
     observers: Option<[Observer; 2]>,
     disconnected: bool,
+}
+
+/// Creates queue pairs on a hub's completion queue, and observes that.
+type StandIn = Unpolled<(QpMaker<Qp>, Observer)>;
+
+/// What has become of the connection's own.
+#[derive(Debug)]
+enum Descriptor {
+    Unwatched,
+    Watched,
+    Paused,
+    /// It is closed, and the hub's stands for it.
+    Shared(Arc<SharedEvents>),
 }
 
 impl RdmaEndpoint {
@@ -39,6 +53,7 @@ impl RdmaEndpoint {
             connection,
             settings: settings.clone(),
             watcher: None,
+            descriptor: Descriptor::Unwatched,
             device: None,
             observers: None,
             disconnected: false,
@@ -64,9 +79,31 @@ impl RdmaEndpoint {
         })
     }
 
+    fn shared_events(&self) -> Result<Option<Arc<SharedEvents>>> {
+        let by_cm = self.settings.rdma.bootstrap == Bootstrap::Cm;
+        let Some(cell) = self.settings.shared_events.as_ref().filter(|_| by_cm) else {
+            return Ok(None);
+        };
+        let events = cell.get().cloned().map_or_else(SharedEvents::new, Ok)?;
+        Ok(Some(cell.get_or_init(|| events).clone()))
+    }
+
+    fn waker(&self) -> Waker {
+        self.watcher.clone().map_or(Waker::noop().clone(), waker)
+    }
+
+    fn watch(&mut self) -> Result<()> {
+        if let (Descriptor::Unwatched, Some(watcher)) = (&self.descriptor, &self.watcher) {
+            watcher.watch(self.connection.as_fd(), false)?;
+            self.descriptor = Descriptor::Watched;
+        }
+        Ok(())
+    }
+
     fn unwatch(&mut self) {
-        if let Some(watcher) = self.watcher.take() {
+        if let (Descriptor::Watched, Some(watcher)) = (&self.descriptor, &self.watcher) {
             watcher.unwatch(self.connection.as_fd());
+            self.descriptor = Descriptor::Unwatched;
         }
     }
 }
@@ -74,9 +111,8 @@ impl RdmaEndpoint {
 // SAFETY: a `Driver` promises the same of its queues, and the domain is the one they are made in.
 unsafe impl Endpoint for RdmaEndpoint {
     fn poll_device(&mut self, watcher: &Arc<dyn Watcher>) -> Result<Option<DeviceInfo>> {
-        if self.watcher.replace(watcher.clone()).is_none() {
-            watcher.watch(self.connection.as_fd(), false)?;
-        }
+        self.watcher = Some(watcher.clone());
+        self.watch()?;
         let Some(context) = self.connection.poll_device()? else { return Ok(None) };
         let (device, iwarp) = (context.device(), is_iwarp(&context));
         if iwarp && self.settings.notify == Notify::Imm {
@@ -92,6 +128,7 @@ unsafe impl Endpoint for RdmaEndpoint {
         Ok(Some(DeviceInfo {
             name: device.name.clone(),
             device: Some(context.clone()),
+            news: self.shared_events()?.map(|events| events as _),
             iwarp,
             slow_to_cancel: iwarp,
             needs_cpu: device.kind == DriverKind::Rxe,
@@ -112,16 +149,46 @@ unsafe impl Endpoint for RdmaEndpoint {
     unsafe fn create_qp(&mut self, cq: &mut AnyCq, params: &Params) -> Result<AnyQp> {
         let (protection, factory) = self.device();
         let sizes = QueueSizes::new(params.send_depth, params.receives, params.max_inline);
-        let mut qp = AnyQp((factory.create_qp)(protection, cq, sizes)?);
+        let (qp, cq_observer) = match cq.downcast_mut::<StandIn>() {
+            Some(Unpolled((make_qp, observer))) => (make_qp(protection, sizes)?, observer.clone()),
+            None => ((factory.create_qp)(protection, cq, sizes)?, device_cq(cq).watch().observer()),
+        };
+        let mut qp = AnyQp(qp);
         self.connection.prepare(device_qp(&mut qp))?;
         let watch = device_qp(&mut qp).watch();
-        watch.set_waker(self.watcher.clone().map_or(Waker::noop().clone(), waker));
-        self.observers = Some([watch.observer(), device_cq(cq).watch().observer()]);
+        watch.set_waker(self.waker());
+        self.observers = Some([watch.observer(), cq_observer]);
         Ok(qp)
     }
 
     fn poll_established(&mut self, qp: &mut AnyQp) -> Result<bool> {
-        Ok(self.connection.poll_established(device_qp(qp))?)
+        let established = self.connection.poll_established(device_qp(qp))?;
+        if established && let Some(events) = self.shared_events()? {
+            self.unwatch();
+            self.connection.share_events(&events, self.waker())?;
+            self.descriptor = Descriptor::Shared(events);
+        }
+        Ok(established)
+    }
+
+    /// A NIC's firmware answers each command that creates or changes a queue or a key.
+    fn pause(&mut self) -> bool {
+        self.unwatch();
+        self.descriptor = Descriptor::Paused;
+        true
+    }
+
+    fn resume(&mut self) -> Result<()> {
+        if matches!(self.descriptor, Descriptor::Paused) {
+            self.descriptor = Descriptor::Unwatched;
+        }
+        self.watch()
+    }
+
+    fn stand_in(&mut self, cq: &mut AnyCq) -> Option<AnyCq> {
+        let make_qp = (self.device().1.qp_maker)(cq)?;
+        let stand_in: StandIn = Unpolled((make_qp, device_cq(cq).watch().observer()));
+        Some(AnyCq::new(stand_in))
     }
 
     fn is_over(&mut self) -> bool {
@@ -133,6 +200,10 @@ unsafe impl Endpoint for RdmaEndpoint {
     }
 
     fn explain(&mut self, symptom: LinkError, transferring: bool) -> Error {
+        // The hub may not have read of a disconnection yet.
+        if matches!(&self.descriptor, Descriptor::Shared(events) if events.dispatch().is_ok()) {
+            self.is_over();
+        }
         let vague = matches!(symptom, LinkError::Disconnected | LinkError::Device(Status::Flushed));
         let on_siw = self.device().0.context().device().kind == DriverKind::Siw;
         let evidence = Evidence { disconnected: self.disconnected, transferring, on_siw };

@@ -10,12 +10,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use immring_core::{Notify, SetupError};
-use immring_verbs::{Connection, Context, Options, Transport};
+use immring_verbs::{Connection, Context, Options, SharedEvents, Transport};
 
 use self::domain::RdmaDomain;
 use self::endpoint::RdmaEndpoint;
 pub use self::provider::Provider;
-use super::{Device, Domain, Endpoint, Listener, Network, Settings, foreign_domain};
+use super::{Device, Domain, Endpoint, Listener, Network, News, Settings, foreign_domain};
 use crate::Result;
 
 pub(super) struct Rdma;
@@ -84,12 +84,24 @@ impl Device for Context {
     fn max_completions(&self) -> u32 {
         self.device().limits.max_cqe
     }
+}
 
+impl News for Context {
     fn event_fd(&self) -> BorrowedFd<'_> {
         self.async_fd()
     }
 
     fn take_events(&self) -> Result<()> {
         Ok(self.dispatch_events()?)
+    }
+}
+
+impl News for SharedEvents {
+    fn event_fd(&self) -> BorrowedFd<'_> {
+        self.as_fd()
+    }
+
+    fn take_events(&self) -> Result<()> {
+        Ok(self.dispatch()?)
     }
 }

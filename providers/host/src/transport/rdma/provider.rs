@@ -5,7 +5,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use immring_verbs::{Context, Device, Driver, DriverKind, Plain, ProtectionDomain, QueueSizes};
+use immring_verbs::{
+    Context, Device, Driver, DriverKind, Plain, ProtectionDomain, QpMaker, QueueSizes,
+};
 
 use crate::transport::AnyCq;
 use crate::transport::queues::{Cq, Qp};
@@ -30,6 +32,7 @@ impl Provider {
             create_qp: |domain, cq, sizes| {
                 Ok(Qp::Rdma(Box::new(create_qp::<D>(domain, cq, sizes)?)))
             },
+            qp_maker: |cq| qp_maker::<D>(cq, |qp| Qp::Rdma(Box::new(qp))),
         }))
     }
 
@@ -69,6 +72,7 @@ const MLX5: Provider = {
         name: Mlx5::NAME,
         create_cq: |context, entries| Ok(Cq::Mlx5(Mlx5::create_cq(context, entries)?)),
         create_qp: |domain, cq, sizes| Ok(Qp::Mlx5(create_qp::<Mlx5>(domain, cq, sizes)?)),
+        qp_maker: |cq| qp_maker::<Mlx5>(cq, Qp::Mlx5),
     }))
 };
 
@@ -78,6 +82,15 @@ pub(super) struct Factory {
     pub(super) name: &'static str,
     pub(super) create_cq: fn(&Arc<Context>, u32) -> Result<Cq>,
     pub(super) create_qp: fn(&Arc<ProtectionDomain>, &mut AnyCq, QueueSizes) -> Result<Qp>,
+    pub(super) qp_maker: fn(&mut AnyCq) -> Option<QpMaker<Qp>>,
+}
+
+fn qp_maker<D: Driver>(cq: &mut AnyCq, erase: fn(D::Qp) -> Qp) -> Option<QpMaker<Qp>> {
+    Some(erased(D::qp_maker(cq.downcast_mut()?)?, erase))
+}
+
+fn erased<Q: 'static>(make: QpMaker<Q>, erase: fn(Q) -> Qp) -> QpMaker<Qp> {
+    Box::new(move |domain, sizes| make(domain, sizes).map(erase))
 }
 
 fn create_qp<D: Driver>(

@@ -30,6 +30,9 @@ pub(super) struct Liveness {
     quiet_ticks: u32,
     /// Those of them that count against the peer.
     unexcused_ticks: u32,
+    /// Ticks since the kernel was asked.
+    rested: u32,
+    may_rest: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,14 +73,26 @@ impl Liveness {
     }
 
     pub(super) fn tick(&mut self, socket: &Socket) -> Verdict {
-        tcp_info(socket).map_or(Verdict::Unknown, |info| self.judge(&info))
+        self.rest().or_else(|| Some(self.judge(&tcp_info(socket)?))).unwrap_or(Verdict::Unknown)
+    }
+
+    /// Asking is most of what an idle channel costs, and just after a segment no answer would matter.
+    fn rest(&mut self) -> Option<Verdict> {
+        self.rested = mem::take(&mut self.may_rest).then_some(1)?;
+        Some(Verdict::Alive)
     }
 
     fn judge(&mut self, info: &libc::tcp_info) -> Verdict {
         let has_heard = mem::replace(&mut self.segments, info.tcpi_segs_in) != info.tcpi_segs_in;
+        let rested = mem::take(&mut self.rested);
+        let age =
+            Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into());
+        // The tick that was left out counts, unless something has come since.
+        let since = if age < self.timeout / 8 { 0 } else { rested };
         for ticks in [&mut self.quiet_ticks, &mut self.unexcused_ticks] {
-            *ticks = if has_heard { 0 } else { ticks.saturating_add(1) };
+            *ticks = if has_heard { since } else { ticks.saturating_add(1 + rested) };
         }
+        self.may_rest = has_heard && self.timeout >= SHORTEST_FOR_KEEPALIVES;
         let silence = (self.timeout / 8).saturating_mul(self.quiet_ticks);
         let is_overdue = self.promised.is_some_and(|promised| silence >= 3 * promised);
         if is_excused(info) {
@@ -139,7 +154,22 @@ mod tests {
         state(&mut info);
         let (timeout, promised) = (Duration::from_secs(seconds), promised.map(Duration::from_secs));
         let mut liveness = Liveness { timeout, promised, ..Liveness::default() };
-        [(); 8].map(|()| liveness.judge(&info))
+        [(); 8].map(|()| liveness.rest().unwrap_or_else(|| liveness.judge(&info)))
+    }
+
+    #[test]
+    fn a_tick_that_was_left_out_does_not_delay_the_verdict() {
+        // The last segment comes just before the tick that is left out, or just after.
+        for (age, ticks_to_go) in [(1300, 6), (1200, 7)] {
+            // SAFETY: it is all integers.
+            let mut info: libc::tcp_info = unsafe { mem::zeroed() };
+            let mut liveness = Liveness { timeout: Duration::from_secs(10), ..Liveness::default() };
+            info.tcpi_segs_in = 1;
+            assert_eq!((liveness.judge(&info), liveness.rest()), (Alive, Some(Alive)));
+            (info.tcpi_segs_in, info.tcpi_last_ack_recv, info.tcpi_last_data_recv) = (2, age, age);
+            let mut tick = || liveness.rest().unwrap_or_else(|| liveness.judge(&info));
+            assert_eq!((0..9).position(|_| tick() == Dead), Some(ticks_to_go));
+        }
     }
 
     #[test]
