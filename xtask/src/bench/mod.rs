@@ -3,6 +3,7 @@
 mod chart;
 mod conda;
 mod cpu;
+mod many_peers;
 mod memory;
 mod model;
 mod native;
@@ -54,6 +55,8 @@ enum Part {
     Growth,
     /// A channel's memory, as the guest's kernel counts it
     Memory,
+    /// Memory and idle CPU with thousands of channels in one hub
+    ManyPeers,
     /// Rates and latency on rxe in the guest, beside perftest and rstream
     Rxe,
     /// The same on siw
@@ -74,8 +77,16 @@ impl Part {
     }
 }
 
-const USUAL: [Part; 7] =
-    [Part::Mlx5, Part::Growth, Part::Tcp, Part::Shm, Part::Memory, Part::Rxe, Part::Siw];
+const USUAL: [Part; 8] = [
+    Part::Mlx5,
+    Part::Growth,
+    Part::Tcp,
+    Part::Shm,
+    Part::Memory,
+    Part::ManyPeers,
+    Part::Rxe,
+    Part::Siw,
+];
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let start = Instant::now();
@@ -112,6 +123,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
             match part {
                 Part::Mlx5 | Part::Growth | Part::Tcp | Part::Shm => {}
                 Part::Memory => show(memory::table(&guest, &driver()?)?),
+                Part::ManyPeers => show(many_peers::table(&guest)?),
                 Part::Rxe => show(soft::table(&bench, RXE)?),
                 Part::Siw => show(soft::table(&bench, SIW)?),
                 Part::Defaults => sweep::defaults(&bench)?,
