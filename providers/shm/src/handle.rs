@@ -112,6 +112,11 @@ unsafe impl<P: SharedPort> CompletionQueue for Handle<P> {
         self.0.with(|port| port.poll_immediate(queue))
     }
 
+    #[inline]
+    fn is_empty(&mut self) -> bool {
+        self.0.with(CompletionQueue::is_empty)
+    }
+
     fn arm(&mut self) -> Result<(), Fault> {
         self.0.with(CompletionQueue::arm)
     }

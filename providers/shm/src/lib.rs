@@ -60,6 +60,7 @@ mod keys;
 mod lane;
 mod outlet;
 mod port;
+mod prefetch;
 mod requester;
 mod responder;
 mod segment;

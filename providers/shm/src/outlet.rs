@@ -4,9 +4,10 @@ use core::hint::cold_path;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::fence;
 
-use immring_core::provider::{Access, Local, Remote, Status};
+use immring_core::provider::{Access, Imm, Local, Remote, Status};
 
 use crate::keys::{self, Keys, Registration};
+use crate::prefetch::{LINE, claim};
 use crate::segment::{Notice, SHORT_SEND, Segment};
 
 /// A connection has one. The port holds it while all requests are finished, and otherwise the
@@ -90,6 +91,18 @@ impl Outlet {
         Ok(())
     }
 
+    /// Announces a WRITE of `len` bytes that has gone straight to `place`, which the peer calls `to`.
+    #[inline(always)]
+    pub(crate) fn announce_write(&mut self, imm: Imm, to: Remote, place: *const u8, len: u32) {
+        self.peer.notice(self.used).place.store(to.addr as u32, Relaxed);
+        self.announce(Notice::IMMEDIATE, imm.value(), None);
+        // The next WRITE is likely to follow on. The line that it shares with this one is about to
+        // be read, and so is left alone.
+        let end = place.wrapping_add(len as usize);
+        claim(end.wrapping_add(LINE));
+        claim(end.wrapping_add(2 * LINE));
+    }
+
     /// Uses the next receive. The peer reports it once its request lane has reached `behind`.
     #[inline(always)]
     pub(crate) fn announce(&mut self, mut kind: u32, value: u32, behind: Option<u32>) {
@@ -102,23 +115,4 @@ impl Outlet {
         notice.tag.store(Notice::tag(self.used, kind), Release);
         self.used = self.used.wrapping_add(1);
     }
-}
-
-/// Starts to take a cache line from the peer, for writing. Stores alone would take a message's
-/// lines one after another, and each takes about as long as all the rest of a send.
-#[inline(always)]
-fn claim(line: *const u8) {
-    #[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)))]
-    // SAFETY: a prefetch changes nothing that a program can see, and never faults.
-    unsafe {
-        core::arch::asm!(
-            cfg_select! {
-                target_arch = "x86_64" => "prefetchw [{}]",
-                _ => "prfm pstl1keep, [{}]",
-            },
-            in(reg) line,
-            options(nostack, readonly, preserves_flags),
-        );
-    }
-    let _ = line;
 }

@@ -2,7 +2,7 @@
 
 use core::hint::cold_path;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::{fmt, mem};
+use core::{fmt, mem, ptr};
 
 use immring_core::Region;
 use immring_core::provider::{
@@ -15,6 +15,7 @@ use crate::doorbell::Sleeper;
 use crate::engine::{Engine, Lock};
 use crate::keys::{self, Registration};
 use crate::outlet::Outlet;
+use crate::prefetch;
 use crate::requester::{Finished, NOTHING, NOWHERE, Operation, Request};
 use crate::responder::Condition;
 use crate::segment::{BadLayout, Notice, SHORT_SEND, Segment};
@@ -39,6 +40,8 @@ impl Receive {
 /// polled, and later requests wait behind it.
 pub struct Port<L: Lock, R> {
     own: Segment,
+    /// This end's own window: its start, and the low half of its address.
+    window: (usize, u32),
     outlet: Option<Outlet>,
     stage: Stage,
     /// How many receives have been posted, and how many of them reported.
@@ -83,6 +86,7 @@ impl<L: Lock, R: AsMut<[Receive]>> Port<L, R> {
         }
         Ok(Self {
             own,
+            window: (0, 0),
             outlet: None,
             stage: Stage::Closed,
             posted: 0,
@@ -115,6 +119,21 @@ impl<L: Lock, R: AsMut<[Receive]>> Port<L, R> {
         self.engine.with(|engine| engine.connect(peer));
         self.outlet = Some(Outlet::new(peer, window));
         self.stage = Stage::Open;
+    }
+
+    /// Says which window the peer was given, so that what it writes there can be fetched while its
+    /// immediate is being reported. This is only for speed, and the window is never touched.
+    pub fn prefetch_from(&mut self, window: Region) {
+        self.window = (window.start.addr().get(), window.addr as u32);
+    }
+
+    #[inline(always)]
+    fn prefetch_write(&self, notice: &Notice) {
+        let (start, addr) = self.window;
+        let offset = notice.place.load(Relaxed).wrapping_sub(addr) as usize;
+        let first: *const u8 = ptr::without_provenance(start.wrapping_add(offset));
+        prefetch::fetch(first);
+        prefetch::fetch(first.wrapping_add(prefetch::LINE));
     }
 
     /// Calls on the engine, and takes its news.
@@ -151,7 +170,7 @@ impl<L: Lock, R: AsMut<[Receive]>> Port<L, R> {
     fn write_directly(&mut self, from: Local, to: Remote, imm: Option<Imm>) -> Option<()> {
         let has_ended = self.has_ended();
         let outlet = self.outlet.as_mut()?;
-        let to = outlet.locate(to, from.len)?;
+        let place = outlet.locate(to, from.len)?;
         if has_ended || (imm.is_some() && !outlet.has_receive()) {
             return None;
         }
@@ -159,9 +178,9 @@ impl<L: Lock, R: AsMut<[Receive]>> Port<L, R> {
             outlet.claim_notice();
         }
         // SAFETY: the place was just located.
-        unsafe { Outlet::write(&self.keys, from, to) }.ok()?;
+        unsafe { Outlet::write(&self.keys, from, place) }.ok()?;
         if let Some(imm) = imm {
-            outlet.announce(Notice::IMMEDIATE, imm.value(), None);
+            outlet.announce_write(imm, to, place, from.len);
             self.has_announced = true;
         }
         Some(())
@@ -275,6 +294,7 @@ impl<L: Lock, R: AsMut<[Receive]>> Port<L, R> {
         if tag & !Notice::KIND != Notice::tag(self.taken, 0) || self.taken == self.posted {
             return Err(GARBLED);
         }
+        self.prefetch_write(notice);
         let value = notice.value.load(Relaxed);
         let behind =
             (tag & Notice::BEHIND != 0).then(|| Condition::Behind(notice.behind.load(Relaxed)));
@@ -393,7 +413,7 @@ unsafe impl<L: Lock, R: AsMut<[Receive]>> QueuePair for Port<L, R> {
 unsafe impl<L: Lock, R: AsMut<[Receive]>> CompletionQueue for Port<L, R> {
     #[inline]
     fn poll(&mut self) -> Option<Completion> {
-        if self.stage == Stage::Open && self.is_quiet() {
+        if self.is_empty() {
             return None;
         }
         self.next_event().map(|event| Completion { queue: self.id, event })
@@ -409,9 +429,15 @@ unsafe impl<L: Lock, R: AsMut<[Receive]>> CompletionQueue for Port<L, R> {
         {
             return None;
         }
+        self.prefetch_write(notice);
         let imm = Imm::new(notice.value.load(Relaxed));
         self.taken = self.taken.wrapping_add(1);
         Some(imm)
+    }
+
+    #[inline(always)]
+    fn is_empty(&mut self) -> bool {
+        self.stage == Stage::Open && self.is_quiet()
     }
 
     fn arm(&mut self) -> Result<(), Fault> {

@@ -47,6 +47,8 @@ pub(crate) struct Notice {
     pub(crate) value: AtomicU32,
     /// With [`Notice::BEHIND`], the position that the request lane must reach first.
     pub(crate) behind: AtomicU32,
+    /// The low half of the address of an immediate's WRITE. It is only a hint for a prefetch.
+    pub(crate) place: AtomicU32,
 }
 
 impl Notice {

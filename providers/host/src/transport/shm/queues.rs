@@ -123,8 +123,9 @@ impl Device {
         let (was_attended, peer) = (false.into(), OnceLock::new());
         let device = Arc::new(Self { engine, was_attended, bells, own, peer, private });
         let port = Port::new(0, EngineLock(device.clone()), receives);
-        let port = UnsafeCell::new(port.expect("there is storage for each receive"));
-        Ok((device, PortCell(Arc::new(SendCell(port)))))
+        let mut port = port.expect("there is storage for each receive");
+        port.prefetch_from(device.own.ring());
+        Ok((device, PortCell(Arc::new(SendCell(port.into())))))
     }
 
     pub(super) fn memory(&self) -> Memory {
@@ -225,6 +226,11 @@ unsafe impl CompletionQueue for Cq {
     #[inline]
     fn poll_immediate(&mut self, queue: u32) -> Option<Imm> {
         self.port.as_mut()?.poll_immediate(queue)
+    }
+
+    #[inline]
+    fn is_empty(&mut self) -> bool {
+        self.port.as_mut().is_some_and(Handle::is_empty)
     }
 
     fn arm(&mut self) -> Result<(), Fault> {
