@@ -102,6 +102,21 @@ unsafe impl<D: Device> QueuePair for IwarpQueuePair<D> {
         self.post(Operation::Write(imm), registered(from), to, flags);
     }
 
+    unsafe fn write_and_ring(
+        &mut self,
+        from: Source<'_>,
+        remote: Remote,
+        imm: Imm,
+        flags: Flags,
+    ) -> Result<(), Fault> {
+        let (operation, local) = (Operation::Write(Some(imm)), registered(from));
+        self.0.with_io(|it, mut io| {
+            it.queues.post(Request { operation, local, remote, flags });
+            it.transmit(&mut io);
+        });
+        Ok(())
+    }
+
     unsafe fn send(&mut self, from: Source<'_>, flags: Flags) {
         self.post(Operation::Send, registered(from), NOWHERE, flags);
     }

@@ -48,8 +48,9 @@ static int open_connection(bool dialling, int port)
     struct sockaddr *at = (struct sockaddr *)&address;
     int fd = socket(AF_INET, SOCK_STREAM, 0), on = 1;
 
-    /* An accepted socket inherits this. */
-    if (setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)))
+    /* The tcp transport's own choices on loopback. An accepted socket inherits them. */
+    if (setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) ||
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", 4))
         return -1;
     if (dialling)
         return connect(fd, at, sizeof(address)) ? -1 : fd;

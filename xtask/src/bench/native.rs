@@ -11,18 +11,23 @@ use serde_json::Value;
 use self::Line::{Ours, Socket, Ucx};
 use super::conda;
 use super::report::Target::{self, AtLeast, AtMost};
-use super::report::{Row, Table};
+use super::report::{Row, Table, median};
+use super::soft::take_turns;
 use crate::cargo;
 
 const PACKAGES: &[&str] = &["gcc", "libc6-dev", "iproute2"];
 const UCX: &str = "ucx=1.22";
 const PORT: u16 = 7471;
 const PAGES: u32 = 16;
+/// What the tcp transport and the bare socket choose for themselves, in place of the host's default.
+const RENO: &str = "echo reno >/proc/sys/net/ipv4/tcp_congestion_control";
 
 pub(super) struct Transport {
     name: &'static str,
     /// The same, as `UCX_TLS` names it.
     ucx: &'static str,
+    /// Commands that prepare UCX's network. The one under which it is fastest counts.
+    setups: &'static [&'static str],
     contests: &'static [Contest],
 }
 
@@ -35,8 +40,8 @@ struct Contest {
     peers: &'static [(Line, Target)],
 }
 
-/// A program's test, and a count that takes it about a third of a second.
-#[derive(Clone, Copy)]
+/// A program's test, and a count that takes it a few tenths of a second.
+#[derive(Clone, Copy, PartialEq)]
 enum Line {
     Ours(&'static str, u32),
     Ucx(&'static str, u32),
@@ -66,17 +71,17 @@ const fn contest(
 }
 
 #[rustfmt::skip]
-pub(super) const TCP: Transport = Transport { name: "tcp", ucx: "tcp", contests: &[
+pub(super) const TCP: Transport = Transport { name: "tcp", ucx: "tcp", setups: &["", RENO], contests: &[
     contest(LATENCY, Ours("lat", 30_000), &[(Ucx("ucp_am_lat", 30_000), AtMost(0.9)), (Socket("lat", 30_000), AtMost(1.15))]),
     contest(FLUSHED, Ours("bw", 60_000), &[(Ucx("ucp_am_bw", 50_000), AtLeast(1.2))]),
     contest(COALESCED, Ours("bw --batch 512", 6_000_000), &[(Ucx("ucp_am_bw", 50_000), AtLeast(50.0))]),
-    contest(LARGE, Ours("bw", 15_000), &[(Ucx("ucp_am_bw", 5000), AtLeast(2.0)), (Socket("bw", 15_000), AtLeast(0.85))]),
-    contest(WRITTEN, Ours("write", 2000), &[(Ucx("ucp_put_bw", 25_000), AtLeast(1.1))]),
-    contest(READ, Ours("read", 2000), &[(Ucx("ucp_get", 10_000), AtLeast(2.0))]),
+    contest(LARGE, Ours("bw", 15_000), &[(Ucx("ucp_am_bw", 3000), AtLeast(2.0)), (Socket("bw", 15_000), AtLeast(0.85))]),
+    contest(WRITTEN, Ours("write", 2000), &[(Ucx("ucp_put_bw", 15_000), AtLeast(1.1))]),
+    contest(READ, Ours("read", 2000), &[(Ucx("ucp_get", 6000), AtLeast(2.0))]),
 ] };
 
 #[rustfmt::skip]
-pub(super) const SHM: Transport = Transport { name: "shm", ucx: "sm,self", contests: &[
+pub(super) const SHM: Transport = Transport { name: "shm", ucx: "sm,self", setups: &[""], contests: &[
     contest(LATENCY, Ours("lat", 700_000), &[(Ucx("ucp_am_lat", 700_000), AtMost(1.0))]),
     contest(FLUSHED, Ours("bw", 3_000_000), &[(Ucx("ucp_am_bw", 3_000_000), AtLeast(1.2))]),
     contest(COALESCED, Ours("bw --batch 512", 15_000_000), &[(Ucx("ucp_am_bw", 3_000_000), AtLeast(4.0))]),
@@ -103,31 +108,39 @@ impl Programs {
     pub(super) fn table(&self, transport: &Transport, rounds: usize) -> Result<Table> {
         let mut rows = Vec::new();
         for contest in transport.contests {
-            let peers = contest.peers.iter().map(|&(line, _)| line);
-            let lines: Vec<_> = [contest.ours].into_iter().chain(peers).collect();
-            let results = super::soft::take_turns(lines.len(), rounds, |index| {
-                Ok(contest.figure(self.time(transport, contest.size, lines[index])?))
+            let mut runs = vec![(contest.ours, "")];
+            for &(peer, _) in contest.peers {
+                let setups = if let Ucx(..) = peer { transport.setups } else { &[""] };
+                runs.extend(setups.iter().map(|&setup| (peer, setup)));
+            }
+            let times = take_turns(runs.len(), rounds, |index| {
+                self.time(transport, contest.size, runs[index])
             })?;
-            rows.extend(contest.peers.iter().zip(&results[1..]).map(
-                |(&(line, target), theirs)| Row {
+            for &(peer, target) in contest.peers {
+                let theirs = runs.iter().zip(&times).filter(|((line, _), _)| *line == peer);
+                let typical = |times: &[f64]| median(times.iter().copied());
+                let best =
+                    theirs.map(|(_, times)| times).min_by(|a, b| typical(a).total_cmp(&typical(b)));
+                let pairs = times[0].iter().zip(best.expect("each peer has run"));
+                rows.push(Row {
                     work: contest.work.into(),
-                    peer: if let Ucx(test, _) = line {
+                    peer: if let Ucx(test, _) = peer {
                         format!("UCX {test}")
                     } else {
                         "A bare socket".into()
                     },
                     unit: contest.unit.name(),
                     target,
-                    pairs: results[0].iter().copied().zip(theirs.iter().copied()).collect(),
-                },
-            ));
+                    pairs: pairs.map(|(&a, &b)| (contest.figure(a), contest.figure(b))).collect(),
+                });
+            }
         }
         let title = format!("{}, median of {rounds} ratios", transport.name);
         Ok(Table { title, against: "Peer", charted: false, rows })
     }
 
     /// Runs both ends, and returns the mean microseconds for one message or page.
-    fn time(&self, transport: &Transport, size: u32, line: Line) -> Result<f64> {
+    fn time(&self, transport: &Transport, size: u32, (line, setup): (Line, &str)) -> Result<f64> {
         let (program, [server, client]) = match line {
             Ours(test, count) => {
                 let work = format!("--size {size} --count {count} --pages {PAGES} --json");
@@ -152,6 +165,7 @@ impl Programs {
         // UCX's server listens on every address, so the two get a network of their own.
         let script = format!(
             r#"ip link set lo up
+            {setup}
             taskset -c 0 "$0" {server} >/dev/null &
             until ss -Hlntx | grep -q :{PORT}; do kill -0 $!; sleep 0.01; done
             taskset -c 1 "$0" {client} || {{ kill $!; exit 1; }}

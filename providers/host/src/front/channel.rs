@@ -347,7 +347,7 @@ impl Channel {
         self.connection.modes().1
     }
 
-    /// The provider's name: `mlx5`, `rxe`, `siw`, `verbs` or `sim`, or that of your own.
+    /// The provider's name: `mlx5`, `rxe`, `siw`, `verbs`, `tcp`, `shm` or `sim`, or your own.
     pub fn provider(&self) -> &'static str {
         self.connection.device.provider
     }

@@ -55,6 +55,17 @@ impl TcpEndpoint {
         }))
     }
 
+    /// Within one host there is no link to congest, and a default such as BBR would only hold
+    /// segments back. Every kernel has Reno, and lets anyone choose it.
+    fn stop_pacing_if_local(&self) {
+        let is_local = |(own, peer): (SocketAddr, SocketAddr)| {
+            own.ip() == peer.ip() || peer.ip().to_canonical().is_loopback()
+        };
+        if self.addresses().is_some_and(is_local) {
+            _ = self.socket.set_tcp_congestion(b"reno");
+        }
+    }
+
     /// This comes last, so that MPA's request follows at once: a siw listener copes badly with a
     /// connection that closes without one. How it went shows in the first read or write.
     fn connect(&self) -> Result<()> {
@@ -108,6 +119,7 @@ unsafe impl Endpoint for TcpEndpoint {
             (false, None) => Ok(false),
             (false, Some(failure)) => Err(failure::of_opening(failure, nic.errno(), self.role)),
             (true, _) => {
+                self.stop_pacing_if_local();
                 if let Some(liveness) = &mut self.liveness {
                     liveness.begin(&self.socket, nic.with(|it| it.peer_private_data()));
                 }

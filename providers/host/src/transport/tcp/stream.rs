@@ -1,7 +1,9 @@
 //! The system calls that move bytes.
 //!
-//! They are libc's, since rustix would need references to memory that others may be writing.
+//! rustix would need references to memory that others may be writing. libc's own wrappers are
+//! cancellation points, which costs two atomic operations once a process has a second thread.
 
+use std::ffi::c_long;
 use std::mem::{self, offset_of};
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
@@ -16,6 +18,10 @@ const _: () = assert!(
         && offset_of!(Span, start) == offset_of!(libc::iovec, iov_base)
         && offset_of!(Span, len) == offset_of!(libc::iovec, iov_len)
 );
+
+/// No flags, or no address.
+const NONE: c_long = 0;
+const NO_SIGNAL: c_long = libc::MSG_NOSIGNAL as c_long;
 
 /// What is kept of a stream from one call to the next.
 #[derive(Debug, Default)]
@@ -33,7 +39,7 @@ pub(super) struct SocketStream<'a> {
 }
 
 impl SocketStream<'_> {
-    fn outcome(&mut self, result: isize) -> Result<usize, Closed> {
+    fn outcome(&mut self, result: c_long) -> Result<usize, Closed> {
         usize::try_from(result).or_else(|_| {
             match Errno::from_io_error(&io::Error::last_os_error()) {
                 Some(Errno::AGAIN | Errno::INTR) => Ok(0),
@@ -57,24 +63,28 @@ fn message(spans: &[Span]) -> libc::msghdr {
 // SAFETY: the kernel copies within the spans, before the call returns.
 unsafe impl Stream for SocketStream<'_> {
     unsafe fn read(&mut self, into: &[Span]) -> Result<usize, Closed> {
-        let fd = self.socket.as_raw_fd();
+        let fd = c_long::from(self.socket.as_raw_fd());
         // SAFETY: the spans can be written. The kernel only reads the list of them.
         let result = unsafe {
             match into {
-                [only] => libc::recv(fd, only.start.cast(), only.len, 0),
-                _ => libc::recvmsg(fd, &mut message(into), 0),
+                [only] => {
+                    libc::syscall(libc::SYS_recvfrom, fd, only.start, only.len, NONE, NONE, NONE)
+                }
+                _ => libc::syscall(libc::SYS_recvmsg, fd, &mut message(into), NONE),
             }
         };
         if result == 0 { Err(Closed) } else { self.outcome(result) }
     }
 
     unsafe fn write(&mut self, from: &[Span]) -> Result<usize, Closed> {
-        let fd = self.socket.as_raw_fd();
+        let fd = c_long::from(self.socket.as_raw_fd());
         // SAFETY: the spans can be read.
         let result = unsafe {
             match from {
-                [only] => libc::send(fd, only.start.cast(), only.len, libc::MSG_NOSIGNAL),
-                _ => libc::sendmsg(fd, &message(from), libc::MSG_NOSIGNAL),
+                [only] => {
+                    libc::syscall(libc::SYS_sendto, fd, only.start, only.len, NO_SIGNAL, NONE, NONE)
+                }
+                _ => libc::syscall(libc::SYS_sendmsg, fd, &message(from), NO_SIGNAL),
             }
         };
         let written = self.outcome(result);
