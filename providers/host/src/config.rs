@@ -104,7 +104,7 @@ impl Config {
     /// For thousands of channels in a [`Hub`](crate::Hub), each of which then takes at most 32 KiB
     /// where pages have 4 KiB. Messages are at most 1 KiB, and a few are in flight at once.
     ///
-    /// It sets the ring size to 4 KiB, 7 receives, a send depth of 4, an inline limit of 48 bytes and
+    /// It sets the ring size to 2 KiB, 7 receives, a send depth of 4, an inline limit of 48 bytes and
     /// 256 handshakes at once. A peer with other settings gets this end's smaller ring.
     ///
     /// ```
@@ -113,8 +113,9 @@ impl Config {
     /// # Ok::<(), immring::Error>(())
     /// ```
     pub fn for_many_channels() -> Self {
-        // With these, the ring and the mirror take two pages each, and rxe's queues one each.
-        Self::new().ring_size(4096).receives(7).send_depth(4).max_inline(48).max_handshakes(256)
+        // With these, the ring takes one page, the mirror two, and rxe's queues one each.
+        let config = Self::new().ring_size(2048).max_message(1024).max_handshakes(256);
+        config.receives(7).send_depth(4).max_inline(48)
     }
 
     /// The bytes in each direction's ring: a power of two from 256 to 1 GiB, by default 512 KiB.

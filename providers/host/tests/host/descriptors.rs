@@ -76,7 +76,7 @@ fn each_disconnection_reaches_its_own_channel(rig: &Rig) {
 }
 
 #[test]
-fn the_preset_locks_four_pages() {
+fn the_preset_locks_three_pages() {
     let pages = Config::for_many_channels().locked_bytes().unwrap() / rustix::param::page_size();
-    assert!(pages <= 4, "{pages}");
+    assert!(pages <= 3, "{pages}");
 }
