@@ -9,7 +9,7 @@ use crate::error::{Error, Violation};
 use crate::flow::Phase;
 use crate::provider::{CompletionQueue, Event, Imm, QueuePair, Status};
 use crate::racy;
-use crate::terms::Mode;
+use crate::terms::{Mode, Terms};
 use crate::transfer::Bulk;
 use crate::wire::control::{self, Ending};
 use crate::wire::{RECEIVE_BYTES, Update, immediate};
@@ -20,9 +20,12 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     #[inline(never)]
     pub(super) fn drain(&mut self) {
         let mut finished: u32 = 0;
+        let mut more = 0;
         loop {
-            while !LEAN && self.take_immediate() {}
-            let Some(more) = self.take_completion() else { break };
+            // A finished request is most often followed by another.
+            while !LEAN && more == 0 && self.take_immediate() {}
+            let Some(count) = self.take_completion() else { break };
+            more = count;
             finished = finished.saturating_add(more);
         }
         self.retire(finished);
@@ -145,10 +148,11 @@ impl Endpoint {
         }
         self.stats.data_receives += 1;
         self.state.credits.receive(self.terms.receives)?;
+        let in_units = immediate::decode(imm, 0);
         if LEAN || immediate::has_returns(imm) {
-            self.take_back(immediate::decode(imm, self.terms.freed_shift))?;
+            self.take_back(in_units, |terms| terms.freed_shift)?;
         }
-        self.arrive(immediate::decode(imm, 0).written)
+        self.arrive(in_units.written)
     }
 
     #[inline(never)]
@@ -174,7 +178,7 @@ impl Endpoint {
             self.place(records)?;
         }
         self.state.credits.receive(self.terms.receives)?;
-        self.take_back(update)?;
+        self.take_back(update, |_| 0)?;
         self.arrive(update.written)?;
         if has_data {
             self.stats.data_receives += 1;
@@ -205,12 +209,17 @@ impl Endpoint {
         Ok(())
     }
 
+    /// The freed bytes are in units of `1 << shift`, which is looked up only if there are any.
     #[inline(always)]
-    fn take_back(&mut self, update: Update) -> Result<(), Violation> {
+    fn take_back(
+        &mut self,
+        update: Update,
+        shift: impl Fn(&Terms) -> u32,
+    ) -> Result<(), Violation> {
         let (state, terms) = (&mut self.state, &self.terms);
         state.credits.take_back(update.credits, terms.peer_receives)?;
         if update.freed > 0 {
-            state.outbox.take_back(update.freed, terms.ring_size)?;
+            state.outbox.take_back(update.freed << shift(terms), terms.ring_size)?;
         }
         Ok(())
     }

@@ -182,10 +182,12 @@ impl<P: Platform> Mlx5QueuePair<P> {
         }
         // SAFETY: the blocks lie in a row, are the only new ones, and fit the buffer.
         unsafe {
-            let entry = self.send.post_padded_blocks(operation, remote_segment(to), from, count);
+            let (entry, first) =
+                self.send.post_padded_blocks(operation, remote_segment(to), from, count);
             self.update_record();
             let register = self.register;
-            for index in 0..usize::from(count) {
+            self.platform.write_block(register, NonNull::from_ref(&first));
+            for index in 1..usize::from(count) {
                 self.platform.copy_block(register.add(index), entry.add(index));
             }
         }

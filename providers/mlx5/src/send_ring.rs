@@ -118,7 +118,7 @@ impl SendRing {
     /// Whether `count` blocks from `counter` on lie in a row.
     #[inline(always)]
     pub(crate) fn is_unbroken(&self, counter: u16, count: u16) -> bool {
-        !counter & self.mask >= count - 1
+        u32::from(counter & self.mask) + u32::from(count) - 1 <= u32::from(self.mask)
     }
 
     /// The block that a counter names.
@@ -236,13 +236,10 @@ impl SendRing {
         len: usize,
         words: [u64; 3],
     ) -> Block {
-        // The length word moves the payload on by four bytes.
-        let join = |before: u64, after: u64| (before >> 32 | after << 32).to_le();
-        let length = u64::from(u32::from_le_bytes(length_word_for(len))) << 32;
         self.store_block([
             self.control(operation, 2 + inline_segments(len)),
             head,
-            [join(length, words[0]), join(words[0], words[1])],
+            first_inline_segment(len, words[0], words[1]),
             [join(words[1], words[2]), join(words[2], 0)],
         ])
     }
@@ -480,6 +477,19 @@ unsafe fn copy_in_two(payload: &[u8], first: NonNull<u8>, room: usize, second: N
 #[inline(always)]
 fn length_word_for(len: usize) -> [u8; 4] {
     (len as u32 | INLINE).to_be_bytes()
+}
+
+/// The length word moves a payload on by four bytes, so each word of the entry joins halves of two
+/// of the payload's. Those are little-endian numbers.
+#[inline(always)]
+fn join(before: u64, after: u64) -> u64 {
+    (before >> 32 | after << 32).to_le()
+}
+
+#[inline(always)]
+fn first_inline_segment(len: usize, first: u64, second: u64) -> Segment {
+    let length = u64::from(u32::from_le_bytes(length_word_for(len))) << 32;
+    [join(length, first), join(first, second)]
 }
 
 /// The length word, followed by the payload's first four bytes.

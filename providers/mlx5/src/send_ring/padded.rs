@@ -3,10 +3,11 @@
 use core::ptr::NonNull;
 
 use immring_core::provider::Padded;
+use zerocopy::transmute;
 
 use super::{
-    BLOCK_BYTES, Block, Operation, SHORT_INLINE, Segment, SendRing, inline_segments,
-    length_word_for, load, store_segment,
+    BLOCK_BYTES, Block, Operation, SHORT_INLINE, Segment, SendRing, first_inline_segment,
+    inline_segments, load, store_segment,
 };
 
 /// The longest body that is taken in parts. It is all that the default inline limit allows.
@@ -55,8 +56,8 @@ impl SendRing {
         self.post_block(operation, head, len, [u64::from_le_bytes(from.head), first, second])
     }
 
-    /// Posts a longer one, and returns its entry, to ring with at once: it does not become the
-    /// [newest](Self::newest).
+    /// Posts a longer one, and returns its entry and a copy of its first block, to ring with at
+    /// once: it does not become the [newest](Self::newest).
     ///
     /// # Safety
     ///
@@ -69,22 +70,23 @@ impl SendRing {
         head: Segment,
         from: Padded<'_>,
         blocks: u16,
-    ) -> NonNull<Block> {
+    ) -> (NonNull<Block>, Block) {
         let (entry, len) = (self.block(self.posted), from.size());
         let control = self.control(operation, 2 + inline_segments(len));
         self.take_wide(self.posted, blocks);
         // SAFETY: the caller's promise. A body that needs a second block has at least 16 bytes.
         unsafe {
             let segments = entry.cast::<Segment>();
-            store_segment(segments, control);
-            store_segment(segments.add(1), head);
-            segments.add(2).cast().write(length_word_for(len));
             let payload = segments.add(2).cast::<u8>().add(4);
-            payload.cast().write(from.head);
             payload.add(len - 8).cast().write(last_word(from).to_le_bytes());
             copy_body(from.body, payload.add(8), fits(from, 2));
+            let start = u32::from_le_bytes(load(from.body, 0)).into();
+            let third = first_inline_segment(len, u64::from_le_bytes(from.head), start);
+            store_segment(segments, control);
+            store_segment(segments.add(1), head);
+            store_segment(segments.add(2), third);
+            (entry, transmute!([control, head, third, segments.add(3).read()]))
         }
-        entry
     }
 }
 
@@ -110,6 +112,8 @@ fn words_of(body: &[u8]) -> [u64; 2] {
     }
 }
 
+/// Copies all of a body, except perhaps its first four bytes.
+///
 /// # Safety
 ///
 /// `body` has from 16 to [`LONGEST_BODY`] bytes, and `to` room for them. It has at most 80 if it
@@ -128,14 +132,17 @@ unsafe fn copy_body(body: &[u8], to: NonNull<u8>, is_short: bool) {
             }
             return four(len - 64);
         }
-        piece(0);
-        if len > 32 {
-            piece(16);
-            if len > 64 {
-                piece(32);
-            }
-            piece(len - 32);
-        }
         piece(len - 16);
+        // Whole segments come last, since a load that spans several stores has to wait for them.
+        if len >= 52 {
+            [4, 20, 36].into_iter().for_each(piece);
+            if len >= 68 {
+                piece(52);
+            }
+        } else if len >= 36 {
+            [4, 20].into_iter().for_each(piece);
+        } else if len >= 20 {
+            piece(4);
+        }
     }
 }

@@ -218,6 +218,12 @@ pub(crate) const PATCHES: &[Patch] = &[
         find: "self.end.owes_bytes()",
         put: "FOUND && !NAIVE",
     },
+    Patch {
+        variants: &["fast_polled_receive_after_fin"],
+        file: "link/fast/polled.rs",
+        find: "Phase::DISTRUSTED | Phase::FIN_RECEIVED",
+        put: "if NAIVE { Phase::DISTRUSTED | Phase::ENDED } else { FOUND }",
+    },
     // No mistake: these two switch the fast path off, to compare it with the general one.
     Patch {
         variants: &["general_path_only"],

@@ -88,6 +88,7 @@ variants! {
     write_transfer_unconfirmed: iwarp(Send, transferring(&[Bulk::Write])) => TransferUnfinished,
     cancel_midway: roce(Imm, [Role { transfers: &[Bulk::Write], cancels: true, ..TWO }, QUIET]) => TransferUnfinished,
     fast_send_ignores_room: roce(Imm, [committer(&[64]), QUIET]) => Overwritten,
+    fast_polled_receive_after_fin: roce(Marker, [Role { budget: Some(3), ..sender(&[16]) }, QUIET]).closing() => Lost,
     fast_send_keeps_its_credit: roce(Imm, ONE_WAY) => ProtocolError,
     fast_start_drops_the_fence: roce(Imm, [Role { fragments: 1, budget: Some(2), ..transferring(&[Bulk::Read])[0] }, QUIET]) => TransferUnfinished,
     fast_receive_posts_no_receive: roce(Imm, ONE_WAY) => ReceiverNotReady,
