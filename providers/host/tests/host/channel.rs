@@ -217,3 +217,26 @@ fn a_stream_keeps_the_rest_of_a_message(rig: &Rig) {
     assert_eq!((&start, &*line), (b"on", "e line\n"));
     assert_eq!(kind(b.close()), ErrorKind::Unread);
 }
+
+#[cfg(mlx5)]
+mod on_model {
+    use immring_core::handover::Description;
+    use immring_mlx5::Queues;
+
+    use crate::rig::Rig;
+
+    #[test]
+    #[ignore = "needs the mlx5 model: run `cargo xtask test`"]
+    fn the_inline_limit_fills_a_blueflame_buffer_unless_it_is_set() {
+        let rig = Rig::from_environment();
+        for (config, limit) in [(rig.config(), 204), (rig.config().max_inline(92), 92)] {
+            let (channel, _peer) = rig.pair(&config);
+            let handover = channel.hand_over().unwrap();
+            let description = Description::<Queues>::from_bytes(handover.description()).unwrap();
+            assert_eq!(
+                (description.link.max_inline, description.queues.qp.send_blocks),
+                (limit, 512)
+            );
+        }
+    }
+}
