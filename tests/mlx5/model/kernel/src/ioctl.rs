@@ -88,6 +88,10 @@ impl Device {
         let (pd, offset, len, iova) = (word(1)? as u32, word(2)?, word(3)?, word(4)?);
         let (fd, access) = (word(5)? as RawFd, word(6)? as u32);
         self.find(context, Kind::Pd, pd)?;
+        // UCX asks with -1, to learn whether the call exists.
+        if fd < 0 {
+            return Err(Refusal::Errno(libc::EBADF));
+        }
         // SAFETY: the program keeps the descriptor open during its call.
         let file = unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned().map(File::from);
         let size = file.and_then(|file| file.metadata()).map_err(|_| INVALID)?.len();
