@@ -247,6 +247,11 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
         });
     }
 
+    /// Whether a [`probe`](Self::probe) is unanswered, as of the last poll.
+    pub fn is_probing(&self) -> bool {
+        self.with(|Engine { end, .. }| end.is(Phase::PROBE_DUE) || end.state.queue.until_probe > 0)
+    }
+
     /// A count that rises whenever a completion proves that the peer's device is there.
     pub fn signs_of_life(&self) -> u64 {
         self.with(|Engine { end, .. }| {

@@ -1,12 +1,13 @@
 //! The flags that make a connection, shared by `pipe` and `perf`.
 
+use std::env;
 use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use immring::{Channel, Config, Listener, Mtu, Transport};
+use immring::{Channel, Config, ErrorKind, Listener, Mtu, Transport};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -166,7 +167,27 @@ impl Flags {
         let listener = Listener::bind(address, &self.config())?;
         // One write, so that a script never reads half of the line.
         io::stderr().write_all(format!("listening on {}\n", listener.local_addr()).as_bytes())?;
-        Ok(listener.accept()?)
+        loop {
+            match listener.accept() {
+                Err(error) if self.is_passer_by(error.kind()) => eprintln!("ignored: {error}"),
+                result => return Ok(result?),
+            }
+        }
+    }
+
+    /// Whether a failed handshake was a health check or a scan, rather than the client.
+    fn is_passer_by(&self, kind: ErrorKind) -> bool {
+        // Nothing reaches an rdma_cm port by accident, and then speaks.
+        let only_cm = matches!(self.bootstrap, Bootstrap::Cm)
+            && self.transport.map_or_else(
+                || env::var_os("IMMRING_TRANSPORT").is_none_or(|it| it == "rdma"),
+                |it| it == Transport::RDMA,
+            );
+        match kind {
+            ErrorKind::Disconnected | ErrorKind::TimedOut => true,
+            ErrorKind::Stranger => !only_cm,
+            _ => false,
+        }
     }
 }
 

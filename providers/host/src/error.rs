@@ -82,7 +82,7 @@ pub enum ErrorKind {
     Protocol,
     /// A device refused a key or a range, such as that of a revoked grant.
     Access,
-    /// This end gave the channel up, by dropping a sender that had not shut down.
+    /// This end gave the channel up: it aborted, or dropped a sender that had not shut down.
     Aborted,
     /// The device reported some other failure.
     Device,

@@ -50,6 +50,7 @@ pub use config::{Config, Wait};
 pub use connection::Interest;
 pub use connection::transfer::{Domain, Region};
 pub use error::{Error, ErrorKind, Result};
+pub use front::abort::AbortHandle;
 pub use front::channel::Channel;
 pub use front::connect::Connecting;
 pub use front::handover::{Handover, NotHandedOver};

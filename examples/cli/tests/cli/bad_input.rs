@@ -1,8 +1,11 @@
 //! Each mistake ends the command promptly, with its cause.
 
+use std::io::Write;
+use std::net::TcpStream;
 use std::process::Command;
 
 use crate::process::{PROMPT, Running, immring};
+use crate::site::Site;
 
 #[track_caller]
 pub(crate) fn assert_refused(command: &mut Command, causes: &[&str]) {
@@ -112,6 +115,22 @@ mod any_device {
     }
 }
 
+/// A bare connection, and then a request for a web page.
+fn assert_health_checks_are_ignored(site: &Site) {
+    let (mut listener, address) = Running::listen(&mut site.listener("pipe"));
+    for request in ["", "GET /health HTTP/1.1\r\nHost: immring\r\n\r\n"] {
+        TcpStream::connect(&address).unwrap().write_all(request.as_bytes()).unwrap();
+        assert!(listener.line(PROMPT).unwrap().starts_with("ignored: "));
+    }
+    Running::start(&mut site.client("pipe", &address)).wait(PROMPT).succeeded();
+    listener.wait(PROMPT).succeeded();
+}
+
+#[test]
+fn health_checks_do_not_end_a_tcp_listener() {
+    assert_health_checks_are_ignored(&Site::at("127.0.0.1").with("--transport tcp"));
+}
+
 mod in_guest {
     use std::io::Write;
     use std::process::Stdio;
@@ -122,6 +141,12 @@ mod in_guest {
     use crate::process::{PROMPT, Running, immring, without_devices};
     use crate::site::Site;
     use crate::stranger::{Stranger, rnr_naks};
+
+    #[test]
+    #[ignore = "needs the guest: run `cargo xtask test`"]
+    fn health_checks_do_not_end_the_tcp_bootstrap() {
+        super::assert_health_checks_are_ignored(&Site::rxe().with("--bootstrap tcp"));
+    }
 
     /// The stranger first dials the command, and is then dialled by it.
     fn assert_greeting_refused(greeting: fn(&Stranger) -> Vec<u8>, cause: &str) {

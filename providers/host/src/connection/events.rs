@@ -1,5 +1,7 @@
 //! All that is not a completion: wake-ups, ticks, and news of the connection.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use super::liveness::{Liveness, Verdict};
@@ -85,7 +87,15 @@ impl Connection {
         Ok(())
     }
 
+    /// Whoever sets it must then wake the subscription.
+    pub(crate) fn abort_flag(&self) -> &Arc<AtomicBool> {
+        self.state.abort.get_or_init(Arc::default)
+    }
+
     pub(crate) fn handle(&self, ready: Sources) -> Result<()> {
+        if self.state.abort.get().is_some_and(|it| it.load(SeqCst)) {
+            self.cut(Obstacle::Stopped);
+        }
         if ready.intersects(WAKEUPS) {
             self.state.armed.set(false);
             self.state.light_looks.set(0);

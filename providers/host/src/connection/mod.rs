@@ -21,6 +21,7 @@ pub(crate) mod transfer;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 pub(crate) use immring_core::Error as Obstacle;
 use immring_core::{Mode, Stats};
@@ -66,6 +67,10 @@ struct State {
     ended_by: OnceCell<Error>,
     refused_len: Cell<usize>,
     closing: Cell<bool>,
+    /// Set by any thread that wants the channel cut.
+    abort: OnceCell<Arc<AtomicBool>>,
+    /// Whether a drop waits until the peer's device has every message.
+    delivers_on_drop: Cell<bool>,
 }
 
 impl Connection {

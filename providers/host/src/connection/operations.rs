@@ -120,7 +120,32 @@ impl Connection {
     }
 
     pub(crate) fn shutdown(&self) -> Attempt<()> {
-        self.link.try_shutdown()
+        self.link.try_shutdown().inspect(|()| self.deliver_on_drop(false))
+    }
+
+    pub(crate) fn deliver_on_drop(&self, delivers: bool) {
+        self.state.delivers_on_drop.set(delivers);
+    }
+
+    /// Whether a drop must first wait for [`deliver`](Self::deliver).
+    pub(crate) fn owes_delivery(&self) -> bool {
+        self.state.delivers_on_drop.get()
+            && self.generation().is_current()
+            && self.stats().messages_sent > 0
+            && !(self.has_failed() || self.state.closing.get())
+    }
+
+    /// Succeeds once the peer's device has every message, without ending the direction: it answers
+    /// a probe only behind them. `probed` starts as false.
+    pub(crate) fn deliver(&self, probed: &mut bool) -> Attempt<()> {
+        self.link.poll()?;
+        self.flush()?;
+        // An earlier probe may be ahead of the messages.
+        if !*probed && !self.link.is_probing() {
+            self.link.probe();
+            *probed = true;
+        }
+        if self.link.is_probing() { Err(Obstacle::WouldBlock) } else { Ok(()) }
     }
 
     #[inline]

@@ -235,6 +235,7 @@ impl Hub {
     /// [`ErrorKind::TimedOut`] once `timeout` has passed.
     #[inline]
     pub fn wait(&mut self, timeout: Option<Duration>) -> Result<Event> {
+        self.count_call()?;
         self.next_event()?.map_or_else(|| self.block(timeout), Ok)
     }
 
@@ -245,6 +246,7 @@ impl Hub {
     ///
     /// [`ErrorKind::WouldBlock`] if there is nothing to report.
     pub fn try_wait(&mut self) -> Result<Event> {
+        self.count_call()?;
         loop {
             if let Some(event) = self.next_event()? {
                 return Ok(event);
@@ -258,12 +260,15 @@ impl Hub {
     #[inline(never)]
     fn block(&mut self, timeout: Option<Duration>) -> Result<Event> {
         let (deadline, mut spinning, mut looked_at) =
-            (Deadline::after(timeout), self.spinner.start(), None);
+            (Deadline::after(timeout), self.spinner.start(), coarse_time());
         loop {
             let spin = self.spinner.next(&mut spinning);
+            let is_late = deadline.has_passed();
             if spin != Spin::Over {
+                // A brief spin makes no system call, unless completions could hide behind one.
                 let now = coarse_time();
-                if looked_at.replace(now) != Some(now) || self.pool.has_armed() {
+                let has_ticked = std::mem::replace(&mut looked_at, now) != now;
+                if has_ticked || is_late || spin == Spin::Polite || self.pool.has_armed() {
                     self.take_events(Deadline::Now)?;
                 }
                 spin.pause(false);
@@ -274,19 +279,21 @@ impl Hub {
                 self.spinner.succeeded(&spinning);
                 return Ok(event);
             }
-            if deadline.has_passed() {
+            if is_late {
                 return Err(timed_out().during("wait"));
             }
         }
     }
 
     #[inline(always)]
-    fn next_event(&mut self) -> Result<Option<Event>> {
+    fn count_call(&mut self) -> Result<()> {
         self.generation.check()?;
         self.until_round -= 1;
-        if self.until_round == 0 {
-            self.begin_round()?;
-        }
+        if self.until_round == 0 { self.begin_round() } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    fn next_event(&mut self) -> Result<Option<Event>> {
         let mut polled = false;
         while self.news.is_empty() {
             match self.pool.next_ready() {

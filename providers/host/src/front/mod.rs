@@ -1,5 +1,6 @@
 //! Ways to call. Each repeats the operations of a connection, and differs only in how it waits.
 
+pub(crate) mod abort;
 pub(crate) mod channel;
 pub(crate) mod connect;
 pub(crate) mod handover;

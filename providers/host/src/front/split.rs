@@ -13,6 +13,7 @@ use immring_core::Stats;
 
 use super::channel::total_len;
 use super::shared::{Line, Locked, SharedChannel};
+use super::wait::Clocks;
 use crate::connection::transfer::{Collector, Finished, Rejected, Transfer, TransferId};
 use crate::connection::{Attempt, Call, Connection, Obstacle};
 use crate::reactor::Sources;
@@ -78,11 +79,11 @@ impl Halves {
     #[inline(never)]
     fn block<'a, T>(
         &'a self,
-        call: Call,
+        clocks: impl Into<Clocks>,
         line: Line,
         mut attempt: impl FnMut(&Locked<'a>) -> Attempt<T>,
     ) -> Result<T> {
-        let (mut turn, mut clocks) = (self.shared.turn(line), call.into());
+        let (mut turn, mut clocks) = (self.shared.turn(line), clocks.into());
         let attempt = |locked: &Locked<'a>, is_turn| match if is_turn {
             attempt(locked)
         } else {
@@ -251,7 +252,12 @@ impl Sender {
 
 impl Drop for Sender {
     fn drop(&mut self) {
+        let mut probed = false;
+        if self.0.shared.lock().is_ok_and(|it| it.owes_delivery()) {
+            _ = self.0.block(Clocks::for_delivery(), Line::Unordered, |it| it.deliver(&mut probed));
+        }
         let Ok(channel) = self.0.shared.lock() else { return };
+        channel.deliver_on_drop(false);
         if !self.0.shut_down.load(Relaxed) {
             channel.cut(Obstacle::Stopped);
         }

@@ -11,7 +11,8 @@ use crate::{Channel, Error, Message, Receiver, Result, Sender};
 /// of messages.
 ///
 /// Each write is sent at once, as with `TCP_NODELAY`: wrap it in a `BufWriter` to gather small
-/// ones. Unlike a socket's, dropping it is not a clean end: [`close`](Self::close) it.
+/// ones. Dropping it waits, for at most 5 s, until the peer's device has what was written. Unlike a
+/// socket's drop, that is not a clean end: [`close`](Self::close) it.
 ///
 /// ```
 /// use std::io::{self, BufRead};
@@ -40,6 +41,7 @@ pub struct StreamReader {
 impl Stream {
     /// Wraps a channel.
     pub fn new(channel: Channel) -> Self {
+        channel.connection.deliver_on_drop(true);
         Self { channel, rest: Rest::default() }
     }
 

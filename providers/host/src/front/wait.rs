@@ -38,6 +38,11 @@ pub(super) struct Clocks {
 }
 
 impl Clocks {
+    /// For a stream that is dropped with bytes on their way.
+    pub(super) fn for_delivery() -> Self {
+        Self::with_timeout(Call::Flush, Some(Duration::from_secs(5)))
+    }
+
     pub(super) fn with_timeout(call: Call, timeout: Option<Duration>) -> Self {
         Self { timeout: Some(timeout), ..call.into() }
     }
@@ -127,6 +132,15 @@ impl Channel {
             connection.check_on_peer()?;
         }
         Ok(Pause { spin, deadline })
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        let mut probed = false;
+        if self.connection.owes_delivery() {
+            _ = self.block(Clocks::for_delivery(), || self.connection.deliver(&mut probed));
+        }
     }
 }
 

@@ -112,6 +112,15 @@ impl Transport {
     }
 }
 
+/// By name.
+impl PartialEq for Transport {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.map(Network::name) == other.0.map(Network::name)
+    }
+}
+
+impl Eq for Transport {}
+
 impl FromStr for Transport {
     type Err = Error;
 

@@ -26,6 +26,7 @@ mod serving;
 mod shm;
 mod split;
 mod spy;
+mod stopping;
 mod support;
 #[cfg(feature = "tokio")]
 mod transfer_futures;

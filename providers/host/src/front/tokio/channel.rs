@@ -19,7 +19,7 @@ use crate::front::channel::total_len;
 use crate::front::connect::{no_address, unresolved};
 use crate::front::shared::{Line, Locked, Place, SharedChannel, Waiters};
 use crate::reactor::Reactor;
-use crate::{Config, Connecting, Error, Result, SharedMessage, SharedSlot};
+use crate::{AbortHandle, Config, Connecting, Error, Result, SharedMessage, SharedSlot};
 
 /// An asynchronous [`Channel`](crate::Channel), with the same errors. It is `Sync`: share it in an
 /// `Arc` to send and receive in different tasks.
@@ -126,6 +126,11 @@ impl Channel {
     /// like [`shutdown`](Self::shutdown). Drop the channel once it has succeeded.
     pub async fn close(&self) -> Result<()> {
         self.wait(Call::Close, Line::Unordered, |it| it.close()).await
+    }
+
+    /// See [`Channel::abort_handle`](crate::Channel::abort_handle).
+    pub fn abort_handle(&self) -> Result<AbortHandle> {
+        Ok(self.shared.lock()?.channel.abort_handle())
     }
 
     /// The longest message, in either direction.

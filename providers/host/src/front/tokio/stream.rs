@@ -1,10 +1,12 @@
 //! An asynchronous channel as a stream of bytes.
 
 use std::io::{self, IoSlice};
+use std::ops::Deref;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
+use tokio::runtime::Handle;
 
 use super::Channel;
 use crate::connection::Call;
@@ -17,21 +19,47 @@ use crate::{ErrorKind, Result};
 /// `poll_shutdown` completes once the peer's device has every byte and the end of the stream, so
 /// the stream can then be dropped as a socket would be. As with a socket, it and `poll_flush`
 /// succeed if the peer has shut down and left: only [`close`](Self::close) shows that
-/// everything was read.
+/// everything was read. A stream that is dropped earlier waits on tokio's blocking pool, as the
+/// blocking one does.
 #[derive(Debug)]
 pub struct Stream {
-    channel: Channel,
+    channel: Delivering,
     rest: Rest,
     // Nothing says when a poll is given up, so neither may hold a line up.
     reading: Place,
     writing: Place,
 }
 
+/// A channel whose drop blocks no task. It is `None` only then.
+#[derive(Debug)]
+struct Delivering(Option<Channel>);
+
+impl Deref for Delivering {
+    type Target = Channel;
+
+    #[inline]
+    fn deref(&self) -> &Channel {
+        self.0.as_ref().expect("only the drop takes it")
+    }
+}
+
+impl Drop for Delivering {
+    fn drop(&mut self) {
+        if let Some(channel) = self.0.take().map(Channel::into_std)
+            && channel.connection.owes_delivery()
+            && let Ok(runtime) = Handle::try_current()
+        {
+            runtime.spawn_blocking(move || drop(channel));
+        }
+    }
+}
+
 impl Stream {
     /// Wraps a channel.
     pub fn new(channel: Channel) -> Self {
         let [reading, writing] = [Line::Unordered; 2].map(Place::new);
-        Self { channel, rest: Rest::default(), reading, writing }
+        _ = channel.shared.lock().inspect(|it| it.deliver_on_drop(true));
+        Self { channel: Delivering(Some(channel)), rest: Rest::default(), reading, writing }
     }
 
     /// The channel. Receiving from it skips what the stream has taken but not handed out.

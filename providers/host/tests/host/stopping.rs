@@ -1,0 +1,116 @@
+//! Ends that are not a close: an abort, a dropped stream, and a peer that vanishes.
+
+use std::io::{Read, Write};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use immring::{Channel, ErrorKind, Interest, Result, Stream, Wait};
+
+use crate::closing::assert_cut;
+use crate::rig::Rig;
+use crate::support::*;
+
+everywhere!(
+    an_abort_releases_a_blocked_call,
+    an_abort_releases_every_thread_of_a_split_channel,
+    freed_space_is_returned_while_others_sleep,
+    flushed_bytes_survive_a_dropped_stream,
+    own_traffic_hides_no_dead_peer,
+);
+
+/// Once the calls have had time to block.
+fn abort_soon(channel: &Channel) -> impl FnOnce() + Send + use<> {
+    let handle = channel.abort_handle();
+    move || {
+        thread::sleep(MOMENT);
+        handle.abort();
+    }
+}
+
+fn an_abort_releases_a_blocked_call(rig: &Rig) {
+    for config in [rig.sleepy(), rig.sleepy().wait(Wait::Spin)] {
+        let (a, b) = rig.pair(&config);
+        let (_, abort) = (fill(&a), abort_soon(&a));
+        let (error, ()) = both(|| promptly(|| (0..).find_map(|n| a.send(&nth(n)).err())), abort);
+        assert_eq!(error.unwrap().kind(), ErrorKind::Aborted);
+        assert_cut(promptly(|| (0..).find_map(|_| b.recv().err())).unwrap().kind());
+    }
+}
+
+fn an_abort_releases_every_thread_of_a_split_channel(rig: &Rig) {
+    let (a, _b) = rig.pair(&rig.sleepy());
+    let (_, abort) = (fill(&a), abort_soon(&a));
+    let (sender, receiver) = a.split();
+    let send = || (0..).find_map(|n| sender.send(&nth(n)).err()).unwrap().kind();
+    let blocked = || both(send, || both(send, || kind(receiver.recv())));
+    let aborted = ErrorKind::Aborted;
+    assert_eq!(promptly(|| both(blocked, abort)).0, (aborted, (aborted, aborted)));
+}
+
+/// Both ends sleep in `send`, with no tick to come, while a third thread drops what it holds.
+fn freed_space_is_returned_while_others_sleep(rig: &Rig) {
+    let (a, b) = rig.pair(&rig.sleepy());
+    (0..3).for_each(|_| b.send(&[0; 1024]).unwrap());
+    let handle = a.abort_handle();
+    let (sender, receiver) = a.split();
+    let held = [(); 3].map(|()| eventually(|| done(receiver.try_recv())));
+    let release = || {
+        thread::sleep(MOMENT);
+        drop(held);
+    };
+    let proceed = move || {
+        promptly(|| b.send(&[0; 1024])).unwrap();
+        handle.abort();
+    };
+    both(|| (0..).find_map(|n| sender.send(&nth(n)).err()), || both(release, proceed));
+}
+
+fn flushed_bytes_survive_a_dropped_stream(rig: &Rig) {
+    let sent = pattern(5, 200_000);
+    let write = |mut writer: Box<dyn Write>| {
+        writer.write_all(&sent).unwrap();
+        writer.flush().unwrap();
+    };
+    for split in [false, true] {
+        let (a, b) = rig.pair(&rig.config());
+        if split {
+            write(Box::new(Stream::new(a).split().0));
+        } else {
+            write(Box::new(Stream::new(a)));
+        }
+        let mut received = Vec::new();
+        Stream::new(b).read_to_end(&mut received).expect_err("a drop is no clean end");
+        assert!(received == sent, "{} bytes", received.len());
+    }
+}
+
+#[cfg(feature = "tokio")]
+#[tokio::test]
+async fn an_abort_releases_a_task() {
+    let (a, _b) = immring::tokio::Channel::pair(&Rig::sim().sleepy()).unwrap();
+    let handle = a.abort_handle().unwrap();
+    let (received, ()) = tokio::join!(a.recv(), async { handle.abort() });
+    assert_eq!(kind(received), ErrorKind::Aborted);
+}
+
+/// Every mix of calls that has one which finds nothing to do, at a rate that uses up no credit.
+fn own_traffic_hides_no_dead_peer(rig: &Rig) {
+    const TIMEOUT: Duration = Duration::from_secs(4);
+    let calls: [fn(&Channel) -> Result<()>; 3] = [
+        |it| it.try_recv().map(drop),
+        |it| it.arm(Interest::READABLE).and_then(|_| it.try_flush()),
+        |it| {
+            it.set_recv_timeout(Some(Duration::ZERO));
+            it.recv().map(drop)
+        },
+    ];
+    for call in calls {
+        let (a, b) = rig.pair(&rig.config().peer_timeout(Some(TIMEOUT)));
+        drop(b);
+        let start = Instant::now();
+        while !a.try_send(b"beat").and_then(|()| call(&a)).is_err_and(|it| it.is_fatal()) {
+            assert!(start.elapsed() < TIMEOUT + PATIENCE / 10);
+            thread::sleep(Duration::from_millis(250));
+        }
+    }
+}
