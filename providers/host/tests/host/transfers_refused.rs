@@ -12,6 +12,7 @@ everywhere!(
     a_bad_grant_or_token_is_refused,
     a_forged_token_touches_nothing_and_ends_the_channel,
     a_revoked_token_touches_nothing_and_ends_the_channel,
+    a_stale_token_opens_no_later_grant,
     a_cut_fails_every_transfer_and_returns_its_buffer,
 );
 
@@ -126,6 +127,21 @@ fn a_revoked_token_touches_nothing_and_ends_the_channel(rig: &Rig) {
             if writes { Transfer::write(buffer, token) } else { Transfer::read(token, buffer) };
         assert_eq!(assert_ends_the_channel(rig, &a, &b, transfer), [2; 256]);
         assert_eq!(shared.to_vec(), [1; 256]);
+    }
+}
+
+/// mlx5 gives a freed key to the next registration, and rxe's keys have 8 random bits.
+fn a_stale_token_opens_no_later_grant(rig: &Rig) {
+    for regrants in [1, 4, 256] {
+        let (a, b) = rig.pair(&rig.sleepy());
+        let shared = b.shared_buffer(256).unwrap();
+        let grant = || shared.grant(.., Rights::WRITE).unwrap();
+        let buffer = buffer_of(&a, &[2; 256]);
+        let stale = grant().token();
+        (1..regrants).for_each(|_| drop(grant()));
+        let _current = grant();
+        assert_ends_the_channel(rig, &a, &b, Transfer::write(buffer, stale));
+        assert_eq!(shared.to_vec(), [0; 256]);
     }
 }
 

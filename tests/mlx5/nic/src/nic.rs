@@ -123,7 +123,7 @@ impl<'a> Nic<'a> {
 
     /// Revokes a key at once, even in the middle of a message.
     pub fn deregister(&mut self, key: u32) -> Option<()> {
-        self.shared.keys.remove(key).map(drop)
+        self.shared.keys.recycle(key).map(drop)
     }
 
     /// Creates a completion queue and returns its number. Fills its arm record with ones.

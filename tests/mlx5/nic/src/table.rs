@@ -43,10 +43,16 @@ impl<'a, T> Table<'a, T> {
 
     pub(crate) fn remove(&mut self, number: u32) -> Option<T> {
         let index = self.index_of(number)?;
+        let value = self.recycle(number);
+        self.slots[index].generation = (self.slots[index].generation + 1) % GENERATIONS;
+        value
+    }
+
+    /// Removes an object, and keeps its very number for the next one, as mlx5 does with keys.
+    pub(crate) fn recycle(&mut self, number: u32) -> Option<T> {
+        let index = self.index_of(number)?;
         self.first_free = self.first_free.min(index);
-        let slot = &mut self.slots[index];
-        slot.generation = (slot.generation + 1) % GENERATIONS;
-        let value = slot.value.take();
+        let value = self.slots[index].value.take();
         while self.end > 0 && self.slots[self.end - 1].value.is_none() {
             self.end -= 1;
         }

@@ -99,9 +99,17 @@ fn remote_keys_are_checked() {
         write(rig, remote(key, 0))
     });
     refused(UnknownKey, REMOTE_ACCESS, |rig| {
+        rig.nics.last_mut().unwrap().deregister(rig.b.key).unwrap();
+        rig.small_write()
+    });
+}
+
+#[test]
+fn a_freed_key_goes_to_the_next_registration() {
+    refused(WrongProtectionDomain, REMOTE_ACCESS, |rig| {
         let nic = rig.nics.last_mut().unwrap();
         nic.deregister(rig.b.key).unwrap();
-        register(nic, rig.b.data, 1, ALL_ACCESS);
+        assert_eq!(register(nic, rig.b.data, 2, ALL_ACCESS), rig.b.key);
         rig.small_write()
     });
 }
