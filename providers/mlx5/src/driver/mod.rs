@@ -3,6 +3,7 @@
 mod hosted;
 mod register;
 
+use std::boxed::Box;
 use std::ptr::NonNull;
 use std::string::ToString;
 use std::sync::Arc;
@@ -12,8 +13,8 @@ pub use hosted::{HostedCq, HostedQp};
 use immring_core::layout::mlx5::ARM_REGISTER_OFFSET;
 use immring_core::provider::Capabilities;
 use immring_verbs::{
-    Context, Device, Driver, DriverKind, Error, LibraryCq, LibraryQp, ProtectionDomain, QueueSizes,
-    Result, sys,
+    Context, Device, Driver, DriverKind, Error, LibraryCq, LibraryQp, ProtectionDomain, QpMaker,
+    QueueSizes, Result, sys,
 };
 use register::Register;
 
@@ -63,7 +64,22 @@ unsafe impl Driver for Mlx5 {
         cq: &Self::Cq,
         sizes: QueueSizes,
     ) -> Result<Self::Qp> {
-        let (context, cq) = (domain.context(), &cq.platform().cq);
+        Self::create_qp_on(domain, &cq.platform().cq, sizes)
+    }
+
+    fn qp_maker(cq: &Self::Cq) -> Option<QpMaker<Self::Qp>> {
+        let cq = cq.platform().cq.clone();
+        Some(Box::new(move |domain, sizes| Self::create_qp_on(domain, &cq, sizes)))
+    }
+}
+
+impl Mlx5 {
+    fn create_qp_on(
+        domain: &Arc<ProtectionDomain>,
+        cq: &Arc<LibraryCq>,
+        sizes: QueueSizes,
+    ) -> Result<Mlx5QueuePair<HostedQp>> {
+        let context = domain.context();
         let device = context.device();
         context.generation().check()?;
         check_device(device)?;

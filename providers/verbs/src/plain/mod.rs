@@ -10,7 +10,7 @@ use std::sync::Arc;
 pub use completion::PlainCq;
 pub use queue::PlainQp;
 
-use crate::{Context, Driver, ProtectionDomain, QueueSizes, Result};
+use crate::{Context, Driver, ProtectionDomain, QpMaker, QueueSizes, Result};
 
 /// Drives any device that has reliable connections, through its libibverbs provider.
 #[derive(Clone, Copy, Debug)]
@@ -32,5 +32,10 @@ unsafe impl Driver for Plain {
         sizes: QueueSizes,
     ) -> Result<PlainQp> {
         PlainQp::new(domain, cq.library(), sizes)
+    }
+
+    fn qp_maker(cq: &PlainCq) -> Option<QpMaker<PlainQp>> {
+        let cq = cq.library().clone();
+        Some(Box::new(move |domain, sizes| PlainQp::new(domain, &cq, sizes)))
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use immring::{Channel, Event, Hub, Listener};
-use immring_quirks::{Call, Shim};
+use immring_quirks::Shim;
 use immring_verbs::sys;
 
 use crate::site::{PATIENCE, Site};
@@ -23,14 +23,14 @@ on_nics!(
 );
 
 /// Connects twice, and returns the server's commands for the second. The server keeps both.
-fn hold_commands(shim: &Shim, site: &Site, server: SocketAddr, held: fn(&Call) -> bool) -> String {
+fn hold_commands(shim: &Shim, site: &Site, server: SocketAddr) -> String {
     let live = Channel::connect(server, &site.config).unwrap();
     live.set_recv_timeout(Some(PATIENCE));
     let (live, client, (seen, commands)) =
         (Mutex::new(live), thread::current().id(), mpsc::channel());
     shim.before(move |call| {
         let name = call.name.replace("mlx5dv_", "").replace("ibv_", "");
-        if thread::current().id() != client && !name.starts_with("rdma_") && held(call) {
+        if thread::current().id() != client && !name.starts_with("rdma_") {
             let live = live.lock().unwrap();
             let echoed = live.send(b"ping").and_then(|()| live.recv().map(drop)).is_ok();
             _ = seen.send(if echoed { name } else { format!("STALLED:{name}") });
@@ -59,15 +59,10 @@ fn a_hub_goes_on(shim: &Shim, site: &Site) {
             }
         }
     });
-    // A provider without `Driver::qp_maker` has its queue pair made and readied by the hub's thread.
-    let commands = hold_commands(shim, site, address, |call| match call.name {
-        // SAFETY: the second argument is the attributes.
-        "ibv_modify_qp" => unsafe { *(call.arguments[1] as *const u32) != sys::IBV_QPS_INIT },
-        name => !name.ends_with("create_qp"),
-    });
+    let commands = hold_commands(shim, site, address);
     stop.wake();
     server.join().unwrap();
-    assert_eq!(commands, "alloc_pd modify_qp reg_mr_iova2");
+    assert_eq!(commands, "alloc_pd create_qp modify_qp reg_mr_iova2");
 }
 
 fn an_abandoned_queue_pair_keeps_its_entries_until_it_is_gone(shim: &Shim, site: &Site) {
@@ -130,7 +125,7 @@ fn a_tokio_listener_goes_on(shim: &Shim, site: &Site) {
             newcomer.abort();
         })
     });
-    let commands = hold_commands(shim, site, address, |_| true);
+    let commands = hold_commands(shim, site, address);
     assert_eq!(commands, "alloc_pd create_cq create_qp modify_qp reg_mr_iova2");
     server.join().unwrap();
 }
