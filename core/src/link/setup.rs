@@ -178,7 +178,8 @@ impl<Q: QueuePair, C: CompletionQueue> Setup<Q, C> {
     ///
     /// # Safety
     ///
-    /// The caller does not post, poll, retire or stop, and replaces neither queue.
+    /// The caller does not post, poll, retire or stop. It does not replace the queue pair, nor the
+    /// completion queue unless the new one reports all that the old one had yet to.
     pub unsafe fn queues(&mut self) -> (&mut Q, &mut C) {
         (&mut self.engine.qp, &mut self.engine.cq)
     }

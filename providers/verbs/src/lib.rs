@@ -61,4 +61,4 @@ pub use plain::{Plain, PlainCq, PlainQp};
 pub use port::{Gid, GidKind, LinkLayer, Mtu, Port, PortState};
 pub use queues::{LibraryCq, LibraryQp};
 pub use rdma_core_sys as sys;
-pub use region::{Region, locked_memory_limit};
+pub use region::{Region, Usage, locked_memory_limit};

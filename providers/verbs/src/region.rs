@@ -4,16 +4,31 @@ use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{io, mem};
 
+use bitflags::bitflags;
 use immring_core::provider::{Access, Local, Remote};
 use rdma_core_sys::{self as sys, ibv_mr};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
-use crate::{Error, Mapping, ProtectionDomain, Result, os, page_size};
+use crate::{DriverKind, Error, Mapping, ProtectionDomain, Result, os, page_size};
 
 const ACTION: &str = "register memory";
+
+bitflags! {
+    /// What a registration may assume, and what it must ensure.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Usage: u8 {
+        /// The memory is looked at only after a completion, and the order of two writes never
+        /// matters. A device may be faster for that.
+        const RELAXED = 1;
+        /// A peer may still have its key and address after it has ended. Together they must never
+        /// open anything again, even if the device reuses the key.
+        const REVOCABLE = 2;
+    }
+}
 
 /// Memory that a device may use. It keeps its [`Mapping`] alive, for ever if deregistration fails.
 #[derive(Debug)]
@@ -77,11 +92,10 @@ impl Region {
         access: Access,
     ) -> Result<Self> {
         // SAFETY: passed on to the caller.
-        unsafe { Self::pin(domain, memory, access_flags(access)) }
+        unsafe { Self::register_with(domain, memory, access, Usage::empty()) }
     }
 
-    /// The same with relaxed ordering, where the kernel has it. The device may then write the memory
-    /// in any order, so only a completion says that bytes are there.
+    /// The same, for memory that is used in a particular way.
     ///
     /// # Safety
     ///
@@ -90,20 +104,11 @@ impl Region {
     /// # Errors
     ///
     /// As there.
-    pub unsafe fn register_relaxed(
+    pub unsafe fn register_with(
         domain: &Arc<ProtectionDomain>,
         memory: NonNull<[u8]>,
         access: Access,
-    ) -> Result<Self> {
-        let flags = access_flags(access) | sys::IBV_ACCESS_RELAXED_ORDERING;
-        // SAFETY: passed on to the caller.
-        unsafe { Self::pin(domain, memory, flags) }
-    }
-
-    unsafe fn pin(
-        domain: &Arc<ProtectionDomain>,
-        memory: NonNull<[u8]>,
-        flags: sys::ibv_access_flags,
+        usage: Usage,
     ) -> Result<Self> {
         let context = domain.context();
         context.generation().check()?;
@@ -111,7 +116,13 @@ impl Region {
         device.check("bytes in a registration", len as u64, device.limits.max_mr_size)?;
         // Only this call is sure to leave out the optional flags that the kernel does not know.
         let register = context.verbs().ibv_reg_mr_iova2;
-        let addr = memory.as_ptr().expose_provenance() as u64;
+        let mut addr = memory.as_ptr().expose_provenance() as u64;
+        // siw ignores the address that it is given. Its keys are random.
+        if usage.contains(Usage::REVOCABLE) && device.kind != DriverKind::Siw {
+            addr = fresh_address(addr, len)?;
+        }
+        let relaxed = usage.contains(Usage::RELAXED).then_some(sys::IBV_ACCESS_RELAXED_ORDERING);
+        let flags = access_flags(access) | relaxed.unwrap_or(0);
         // SAFETY: the domain is live, and the caller vouches for the memory.
         let mr = unsafe { register(domain.as_ptr(), start, len, addr, flags) };
         let Some(mr) = NonNull::new(mr) else {
@@ -139,9 +150,9 @@ impl Region {
         context.generation().check()?;
         let lacking = || Error::NoDmaBuf { device: context.device().name.clone() };
         let register = context.verbs().ibv_reg_dmabuf_mr.ok_or_else(lacking)?;
-        let flags = access_flags(access) as i32;
-        // SAFETY: the domain is live. The address has to lie where the offset does in its page.
-        let mr = unsafe { register(domain.as_ptr(), offset, len, offset, fd.as_raw_fd(), flags) };
+        let (flags, addr) = (access_flags(access) as i32, fresh_address(offset, len)?);
+        // SAFETY: the domain is live.
+        let mr = unsafe { register(domain.as_ptr(), offset, len, addr, fd.as_raw_fd(), flags) };
         let source = io::Error::last_os_error();
         let mr = NonNull::new(mr).ok_or_else(|| match Errno::from_io_error(&source) {
             Some(Errno::OPNOTSUPP | Errno::PROTONOSUPPORT) => lacking(),
@@ -149,7 +160,7 @@ impl Region {
         })?;
         // SAFETY: the registration was just made.
         Ok(unsafe {
-            Self::own(mr, domain, NonNull::slice_from_raw_parts(NonNull::dangling(), len), offset)
+            Self::own(mr, domain, NonNull::slice_from_raw_parts(NonNull::dangling(), len), addr)
         })
     }
 
@@ -229,6 +240,19 @@ impl Drop for Region {
     fn drop(&mut self) {
         let _ = self.end();
     }
+}
+
+/// Device addresses for `len` bytes that this process has never used, and no pointer has. The first
+/// lies in its page where `like` does, and in its huge page too if that can matter.
+fn fresh_address(like: u64, len: usize) -> Result<u64> {
+    const HUGE_PAGE: u64 = 2 << 20;
+    static NEXT: AtomicU64 = AtomicU64::new(1 << 60);
+    let page = if len as u64 >= HUGE_PAGE { HUGE_PAGE } else { page_size() as u64 };
+    let start = |next: u64| next.next_multiple_of(page) + like % page;
+    let end = |next| start(next).checked_add(len as u64).filter(|&end| end < 1 << 63);
+    let exhausted =
+        |_| Error::os(ACTION, io::Error::other("no unused device address is that long"));
+    NEXT.fetch_update(Relaxed, Relaxed, end).map(start).map_err(exhausted)
 }
 
 fn access_flags(access: Access) -> sys::ibv_access_flags {

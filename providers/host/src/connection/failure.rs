@@ -19,7 +19,7 @@ impl Connection {
     }
 
     /// A caller that only ever tries must still learn of a dead peer, whatever it sends meanwhile.
-    #[inline(never)]
+    #[inline]
     fn would_block(&self) -> Error {
         // It may go to sleep now, and be woken for events.
         self.state.light_looks.set(0);

@@ -7,7 +7,7 @@ use immring_core::provider::Access;
 use immring_core::{Memory, Notify, Params, Region};
 
 use crate::Result;
-use crate::transport::{self, Domain, Registration, page_size};
+use crate::transport::{self, Domain, Registration, Usage, page_size};
 
 /// The size of a link's one mapping. Its exposed and private regions share no page.
 pub(crate) fn locked_bytes(params: &Params) -> usize {
@@ -25,16 +25,13 @@ unsafe impl Send for Rings {}
 /// Maps and registers a link's memory.
 pub(super) fn allocate(domain: &Arc<dyn Domain>, params: &Params) -> Result<Rings> {
     // Otherwise a completion announces each write, and comes before the next to the same bytes.
-    let ordered = params.notify == Notify::Poll;
+    let usage = if params.notify == Notify::Poll { Usage::empty() } else { Usage::RELAXED };
     let total = locked_bytes(params);
     let mapping = transport::Memory::map(total)?;
     let mut registrations = Vec::new();
     let mut register = |offset: usize, len: usize, access: Access| -> Result<Region> {
-        let registration =
-            Registration::with_order(domain, &mapping, offset..offset + len, access, ordered)
-                .map_err(|it| {
-                    it.during(format!("register the {total} bytes that a channel needs"))
-                })?;
+        let registration = Registration::new(domain, &mapping, offset..offset + len, access, usage)
+            .map_err(|it| it.during(format!("register the {total} bytes that a channel needs")))?;
         let keys = registrations.push_mut(registration).keys;
         let key = if access.contains(Access::REMOTE_WRITE) { keys.remote } else { keys.local };
         let start = mapping.at(offset).and_then(NonNull::new).expect("a mapping is for the CPU");

@@ -220,6 +220,11 @@ unsafe impl CompletionQueue for Member {
         Some(imm)
     }
 
+    fn is_empty(&mut self) -> bool {
+        let Queues { queues, inboxes, .. } = &mut *self.shared.get();
+        inboxes.inboxes[self.inbox].completions.is_empty() && queues[self.queue].cq.is_empty()
+    }
+
     /// The hub arms the queue before it sleeps.
     fn arm(&mut self) -> Result<(), Fault> {
         Ok(())

@@ -9,6 +9,7 @@ use std::ptr::NonNull;
 use immring_core::provider::Access;
 use immring_core::transfer::Refusal;
 
+use super::Usage;
 use crate::Result;
 
 /// Where keys hold: a queue pair honours those of its own domain only.
@@ -30,8 +31,8 @@ pub unsafe trait Domain: Any + fmt::Debug + Send + Sync + RefUnwindSafe {
     /// If it cannot be locked, or the device has no key left.
     unsafe fn register(&self, memory: NonNull<[u8]>, access: Access) -> Result<Keys>;
 
-    /// The same for memory that is looked at only after a completion, and in which the order of two
-    /// writes never matters. A device may be faster for that.
+    /// The same, for memory that is used in a particular way. The default suits a domain that never
+    /// hands a key out twice.
     ///
     /// # Safety
     ///
@@ -40,7 +41,13 @@ pub unsafe trait Domain: Any + fmt::Debug + Send + Sync + RefUnwindSafe {
     /// # Errors
     ///
     /// As there.
-    unsafe fn register_relaxed(&self, memory: NonNull<[u8]>, access: Access) -> Result<Keys> {
+    unsafe fn register_with(
+        &self,
+        memory: NonNull<[u8]>,
+        access: Access,
+        usage: Usage,
+    ) -> Result<Keys> {
+        let _ = usage;
         // SAFETY: passed on to the caller.
         unsafe { self.register(memory, access) }
     }

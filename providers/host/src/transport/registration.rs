@@ -10,7 +10,7 @@ use std::{fmt, mem};
 use immring_core::provider::{Access, Remote};
 use immring_core::racy;
 
-use super::{Domain, Generation, Keys, Mapping};
+use super::{Domain, Generation, Keys, Mapping, Usage};
 use crate::Result;
 
 /// Bytes that stay in place for as long as this is kept.
@@ -131,19 +131,7 @@ impl Registration {
         memory: &Arc<Memory>,
         range: Range<usize>,
         access: Access,
-    ) -> Result<Self> {
-        // Of a peer's two writes to the same bytes, the later has to stay.
-        let ordered = access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
-        Self::with_order(domain, memory, range, access, ordered)
-    }
-
-    /// The same, where the caller knows whether writes have to land in order.
-    pub(crate) fn with_order(
-        domain: &Arc<dyn Domain>,
-        memory: &Arc<Memory>,
-        range: Range<usize>,
-        access: Access,
-        ordered: bool,
+        usage: Usage,
     ) -> Result<Self> {
         memory.generation.check()?;
         assert!(range.start < range.end && range.end <= memory.len);
@@ -152,11 +140,7 @@ impl Registration {
             // SAFETY: the range lies in memory that is kept until it is deregistered.
             Place::Writable(start) | Place::ReadOnly(start) => unsafe {
                 let bytes = NonNull::slice_from_raw_parts(start.add(range.start), range.len());
-                if ordered {
-                    domain.register(bytes, access)
-                } else {
-                    domain.register_relaxed(bytes, access)
-                }
+                domain.register_with(bytes, access, usage)
             },
             Place::DmaBuf(fd, offset) => {
                 let offset = offset.saturating_add(range.start as u64);

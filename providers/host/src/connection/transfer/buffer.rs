@@ -8,7 +8,7 @@ use immring_core::provider::Access;
 
 use super::{Refusal, SharedBuffer};
 use crate::Result;
-use crate::transport::{Domain, Memory, Registration};
+use crate::transport::{Domain, Memory, Registration, Usage};
 
 /// Bytes that the channels of one [domain](crate::Domain) can transfer. A transfer takes the buffer by value, so nothing
 /// can touch it in flight:
@@ -44,7 +44,8 @@ impl Buffer {
 
     pub(super) fn new(domain: &Arc<dyn Domain>, len: usize) -> Result<Self> {
         let memory = Memory::map(len)?;
-        let registration = Registration::new(domain, &memory, 0..memory.len, Access::LOCAL_WRITE)?;
+        let registration =
+            Registration::new(domain, &memory, 0..memory.len, Access::LOCAL_WRITE, Usage::RELAXED)?;
         Ok(Self { registration: Some(Box::new(registration)), len })
     }
 

@@ -9,7 +9,7 @@ use immring_core::provider::Access;
 
 use super::claims::Ledger;
 use super::{Buffer, Region, SharedBuffer};
-use crate::transport::{self, Generation, Memory, Place, Registration};
+use crate::transport::{self, Generation, Memory, Place, Registration, Usage};
 use crate::{Config, Error, ErrorKind, Result};
 
 /// Where keys hold. Memory that is registered here once serves every channel, listener and hub that
@@ -157,7 +157,7 @@ impl Domain {
         let access = if memory.is_read_only() { Access::empty() } else { Access::LOCAL_WRITE };
         let registration = match memory.len {
             0 => Err(Error::new(ErrorKind::Refused, "it is empty")),
-            len => Registration::new(&self.keys, &memory, 0..len, access),
+            len => Registration::new(&self.keys, &memory, 0..len, access, Usage::RELAXED),
         };
         Ok(Region(Ledger::new(registration.map_err(|error| error.during("register memory"))?)))
     }

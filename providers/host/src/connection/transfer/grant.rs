@@ -10,7 +10,7 @@ use immring_core::provider::Access;
 use super::buffer::resolve;
 use super::claims::Claim;
 use super::{Refusal, Token};
-use crate::transport::{Domain, Memory, Registration};
+use crate::transport::{Domain, Memory, Registration, Usage};
 use crate::{Error, ErrorKind, Result};
 
 bitflags! {
@@ -117,6 +117,9 @@ impl Grant {
     ) -> Result<Self> {
         let mut access = Access::from_bits_truncate(rights.bits());
         access.set(Access::LOCAL_WRITE, rights.intersects(WRITING));
+        // Of a peer's two writes to the same bytes, the later has to stay.
+        let mut usage = Usage::REVOCABLE;
+        usage.set(Usage::RELAXED, !rights.intersects(WRITING));
         let registered = if range.is_empty() {
             Err(empty_range())
         } else if rights.intersects(WRITING) && memory.is_read_only() {
@@ -124,7 +127,7 @@ impl Grant {
         } else if rights.contains(Rights::ATOMIC) && !domain.has_atomics() {
             Err(Refusal::NoAtomics.into())
         } else {
-            Registration::new(domain, memory, range.clone(), access)
+            Registration::new(domain, memory, range.clone(), access, usage)
         };
         let registration = registered.map_err(|error| error.during("grant memory"))?;
         let token = Token::new(registration.remote(), range.len() as u64, access);

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
 use immring_core::provider::Access;
-use immring_verbs::{Context, DriverKind, ProtectionDomain, Region};
+use immring_verbs::{Context, DriverKind, ProtectionDomain, Region, Usage};
 use rustc_hash::FxHashMap;
 use rustix::thread::{MembarrierCommand, membarrier};
 
@@ -42,9 +42,14 @@ unsafe impl Domain for RdmaDomain {
         Ok(self.keep(unsafe { Region::register_raw(&self.protection, memory, access) }?))
     }
 
-    unsafe fn register_relaxed(&self, memory: NonNull<[u8]>, access: Access) -> Result<Keys> {
+    unsafe fn register_with(
+        &self,
+        memory: NonNull<[u8]>,
+        access: Access,
+        usage: Usage,
+    ) -> Result<Keys> {
         // SAFETY: passed on to the caller.
-        Ok(self.keep(unsafe { Region::register_relaxed(&self.protection, memory, access) }?))
+        Ok(self.keep(unsafe { Region::register_with(&self.protection, memory, access, usage) }?))
     }
 
     fn register_dma_buf(
