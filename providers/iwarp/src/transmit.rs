@@ -132,9 +132,10 @@ impl<S: AsRef<[Slot]> + AsMut<[Slot]>> Connection<S> {
     fn write_once(&mut self, io: &mut Io<'_>) -> Result<bool, Closed> {
         let mut batch = Batch::new(io.scratch);
         let is_opening = !self.opening.unsent().is_empty();
+        let mut ahead = (self.sent, 0);
         if is_opening {
             batch.copy(self.opening.unsent());
-        } else if let Err(failure) = self.lay_out(&mut batch, io.memory) {
+        } else if let Err(failure) = self.lay_out(&mut batch, &mut ahead, io.memory) {
             self.abandon_message(failure, io);
             return Ok(true);
         }
@@ -142,20 +143,29 @@ impl<S: AsRef<[Slot]> + AsMut<[Slot]>> Connection<S> {
         let written = unsafe { io.stream.write(batch.spans()) }?;
         if is_opening {
             self.opening.sent(written);
+        } else if written == ahead.1 {
+            self.sent = ahead.0;
+            self.queues.finish(self.sent.requests);
         } else {
             self.advance(written, batch.gathered());
         }
         Ok(written == batch.len())
     }
 
-    /// Fails only for the first frame. A later one fails when it has become the first.
-    fn lay_out(&self, batch: &mut Batch<'_>, memory: &dyn Memory) -> Result<(), Failure> {
-        let mut cursor = self.sent;
-        while let Some(frame) = self.frame(&cursor) {
+    /// Moves `cursor` past the frames that fit whole, and counts their bytes. Fails only for the
+    /// first frame. A later one fails when it has become the first.
+    fn lay_out(
+        &self,
+        batch: &mut Batch<'_>,
+        (cursor, whole): &mut (Cursor, usize),
+        memory: &dyn Memory,
+    ) -> Result<(), Failure> {
+        while let Some(frame) = self.frame(cursor) {
             match self.check(&frame, memory) {
                 // SAFETY: `check` has located the payload.
-                Ok(payload) if unsafe { self.append(batch, &cursor, &frame, payload) } => {
-                    self.pass(&mut cursor, &frame);
+                Ok(payload) if unsafe { self.append(batch, cursor, &frame, payload) } => {
+                    self.pass(cursor, &frame);
+                    *whole = batch.len();
                 }
                 Err(failure) if batch.len() == 0 => return Err(failure),
                 _ => break,
