@@ -42,9 +42,9 @@ pub(crate) struct Args {
     only: Vec<Part>,
     #[command(flatten)]
     selection: cpu::Selection,
-    /// How many times each timed contest is repeated
-    #[arg(long, value_name = "N", default_value_t = 7, value_parser = clap::value_parser!(u8).range(1..))]
-    rounds: u8,
+    /// How many times each timed contest is repeated [default: 7 in the guest, 5 natively]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: Option<u8>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -111,14 +111,14 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         if parts.contains(&part) {
             let programs =
                 native::Programs::prepare(build("immring-cli", "immring")?, args.setup.install())?;
-            show(programs.table(transport, args.rounds.into())?);
+            show(programs.table(transport, args.rounds.unwrap_or(5).into())?);
         }
     }
     if parts.iter().any(|part| part.needs_guest()) {
         packages::require(tool::PACKAGES, args.setup.install())?;
         let guest = Guest::boot(args.setup.guest())?;
         let immring = build("immring-cli", "immring")?;
-        let bench = Bench::new(&guest, &immring, args.rounds.into());
+        let bench = Bench::new(&guest, &immring, args.rounds.unwrap_or(7).into());
         for part in parts {
             match part {
                 Part::Mlx5 | Part::Growth | Part::Tcp | Part::Shm => {}

@@ -75,7 +75,7 @@ pub(super) const TCP: Transport = Transport { name: "tcp", ucx: "tcp", setups: &
     contest(LATENCY, Ours("lat", 30_000), &[(Ucx("ucp_am_lat", 30_000), AtMost(0.9)), (Socket("lat", 30_000), AtMost(1.15))]),
     contest(FLUSHED, Ours("bw", 60_000), &[(Ucx("ucp_am_bw", 50_000), AtLeast(1.2))]),
     contest(COALESCED, Ours("bw --batch 512", 6_000_000), &[(Ucx("ucp_am_bw", 50_000), AtLeast(50.0))]),
-    contest(LARGE, Ours("bw", 15_000), &[(Ucx("ucp_am_bw", 3000), AtLeast(2.0)), (Socket("bw", 15_000), AtLeast(0.85))]),
+    contest(LARGE, Ours("bw --ring-size 2MiB --batch 8", 15_000), &[(Ucx("ucp_am_bw", 3000), AtLeast(2.0)), (Socket("bw", 15_000), AtLeast(0.85))]),
     contest(WRITTEN, Ours("write", 2000), &[(Ucx("ucp_put_bw", 15_000), AtLeast(1.1))]),
     contest(READ, Ours("read", 2000), &[(Ucx("ucp_get", 6000), AtLeast(2.0))]),
 ] };
