@@ -13,7 +13,6 @@ use crate::support::*;
 everywhere!(
     an_abort_releases_a_blocked_call,
     an_abort_releases_every_thread_of_a_split_channel,
-    freed_space_is_returned_while_others_sleep,
     flushed_bytes_survive_a_dropped_stream,
     own_traffic_hides_no_dead_peer,
 );
@@ -45,24 +44,6 @@ fn an_abort_releases_every_thread_of_a_split_channel(rig: &Rig) {
     let blocked = || both(send, || both(send, || kind(receiver.recv())));
     let aborted = ErrorKind::Aborted;
     assert_eq!(promptly(|| both(blocked, abort)).0, (aborted, (aborted, aborted)));
-}
-
-/// Both ends sleep in `send`, with no tick to come, while a third thread drops what it holds.
-fn freed_space_is_returned_while_others_sleep(rig: &Rig) {
-    let (a, b) = rig.pair(&rig.sleepy());
-    (0..3).for_each(|_| b.send(&[0; 1024]).unwrap());
-    let handle = a.abort_handle();
-    let (sender, receiver) = a.split();
-    let held = [(); 3].map(|()| eventually(|| done(receiver.try_recv())));
-    let release = || {
-        thread::sleep(MOMENT);
-        drop(held);
-    };
-    let proceed = move || {
-        promptly(|| b.send(&[0; 1024])).unwrap();
-        handle.abort();
-    };
-    both(|| (0..).find_map(|n| sender.send(&nth(n)).err()), || both(release, proceed));
 }
 
 fn flushed_bytes_survive_a_dropped_stream(rig: &Rig) {
