@@ -1,8 +1,8 @@
 //! The device as a whole: set-up, progress, faults and observation.
 
-use core::{fmt, mem};
-
+use core::panic::{RefUnwindSafe, UnwindSafe};
 use core::ptr::NonNull;
+use core::{fmt, mem};
 
 use immring_core::provider::{Access, Limits, Status};
 
@@ -46,6 +46,10 @@ pub struct Fabric {
 
 // SAFETY: the only pointers are to registered memory, which `register` lends to any thread.
 unsafe impl Send for Fabric {}
+
+// A panic ends the loan of `with_keys`.
+impl UnwindSafe for Fabric {}
+impl RefUnwindSafe for Fabric {}
 
 impl Fabric {
     /// Connects two fresh queue pairs.
