@@ -12,6 +12,10 @@ pub const SEGMENT_BYTES: usize = 16;
 pub const BLOCK_BYTES: usize = 64;
 /// The most that the six bits of [`Control::segments`] can say.
 pub const MAX_SEGMENTS: usize = 63;
+/// The most [`Data`] segments that the driver grants a request.
+pub const MAX_GATHER: u32 = 30;
+/// Where in a failure's [`Cqe`] the vendor's syndrome is: the byte before [`CqeTail::syndrome`].
+pub const VENDOR_SYNDROME_OFFSET: usize = 54;
 /// Set in the length word that precedes inline payload.
 pub const INLINE: u32 = 1 << 31;
 /// Where the arming register lies in a doorbell page (UAR).
@@ -23,6 +27,7 @@ pub mod opcode {
     pub const WRITE: u8 = 0x08;
     pub const WRITE_WITH_IMM: u8 = 0x09;
     pub const SEND: u8 = 0x0a;
+    pub const SEND_WITH_IMM: u8 = 0x0b;
     pub const READ: u8 = 0x10;
     pub const COMPARE_SWAP: u8 = 0x11;
     pub const FETCH_ADD: u8 = 0x12;
@@ -44,7 +49,9 @@ pub mod kind {
     pub const WRITE_WITH_IMM: u8 = 1;
     /// A SEND arrived.
     pub const SEND: u8 = 2;
-    /// A SEND that invalidates a key arrived. Between the two lies a SEND with an immediate.
+    /// A SEND with an immediate arrived.
+    pub const SEND_WITH_IMM: u8 = 3;
+    /// A SEND that invalidates a key arrived.
     pub const SEND_WITH_INVALIDATE: u8 = 4;
     /// A request failed.
     pub const REQUEST_FAILED: u8 = 13;

@@ -12,6 +12,9 @@ pub const ABI_VERSION: u32 = 2;
 /// The longest inline payload that the driver grants.
 pub const MAX_INLINE: u32 = 512;
 
+/// The most segments that the driver grants a request. They take the place of inline payload.
+pub const MAX_GATHER: u32 = 32;
+
 /// Where to map a ring from. Creating a completion queue returns one; creating a queue pair
 /// returns two, the receive queue's first.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
@@ -198,12 +201,23 @@ pub struct Cqe {
 }
 assert_layout!(Cqe, 48, id @ 0, status @ 8, opcode @ 12, len @ 20, immediate @ 24, queue @ 28);
 
+impl Cqe {
+    /// Whether an immediate arrived, by the flags that follow the peer's number.
+    #[inline]
+    pub const fn has_immediate(&self) -> bool {
+        const WITH_IMMEDIATE: u32 = 2;
+        let [_, _, _, _, a, b, c, d, ..] = self.origin;
+        u32::from_ne_bytes([a, b, c, d]) & WITH_IMMEDIATE != 0
+    }
+}
+
 /// Values of [`SendWqe::opcode`].
 #[allow(missing_docs, reason = "named after the operations")]
 pub mod opcode {
     pub const WRITE: u32 = 0;
     pub const WRITE_WITH_IMMEDIATE: u32 = 1;
     pub const SEND: u32 = 2;
+    pub const SEND_WITH_IMMEDIATE: u32 = 3;
     pub const READ: u32 = 4;
     pub const COMPARE_SWAP: u32 = 5;
     pub const FETCH_ADD: u32 = 6;

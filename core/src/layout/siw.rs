@@ -12,6 +12,9 @@ pub const ABI_VERSION: u32 = 1;
 /// The longest inline payload.
 pub const MAX_INLINE: u32 = 80;
 
+/// The segments that a request has room for.
+pub const MAX_GATHER: u32 = 6;
+
 /// The driver's response to creating a completion queue.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]

@@ -29,6 +29,67 @@ pub enum Event {
     Failed(Status),
 }
 
+/// A completion, with the facts that a link has no use for. Each is `None` where it does not
+/// apply, or the provider does not know it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Report {
+    /// What [`poll`](super::CompletionQueue::poll) would have returned.
+    pub completion: Completion,
+    /// The immediate of the SEND or WRITE that arrived.
+    pub imm: Option<Imm>,
+    /// The length of the SEND or WRITE that arrived.
+    pub len: Option<u32>,
+    /// What failed, or was flushed.
+    pub failed: Option<Work>,
+    /// The device's own code for a failure, which only its maker can explain. It is never zero.
+    pub vendor_syndrome: Option<u32>,
+}
+
+/// The work that a failure is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Work {
+    /// A request, signalled or not. The ticket is for
+    /// [`position_of`](super::QueuePair::position_of), and is never retired.
+    Request(Ticket),
+    /// The oldest receive.
+    Receive,
+}
+
+impl Report {
+    /// The report of a SEND or WRITE that has arrived, or otherwise of `completion` alone.
+    #[inline]
+    pub fn of_success(completion: Completion, len: u32, imm: Option<Imm>) -> Self {
+        match completion.event {
+            Event::Received(_) => Self { imm, ..completion.into() },
+            Event::Immediate(_) => Self { len: Some(len), ..completion.into() },
+            _ => completion.into(),
+        }
+    }
+
+    /// The report of a failure. A syndrome of zero stands for none.
+    #[inline]
+    pub fn of_failure(completion: Completion, failed: Option<Work>, vendor_syndrome: u32) -> Self {
+        let vendor_syndrome = (vendor_syndrome != 0).then_some(vendor_syndrome);
+        Self { failed, vendor_syndrome, ..completion.into() }
+    }
+}
+
+/// Has only the facts that are in the event.
+impl From<Completion> for Report {
+    #[inline]
+    fn from(completion: Completion) -> Self {
+        let (imm, len) = match completion.event {
+            Event::Received(len) => (None, Some(len)),
+            Event::Immediate(imm) => (Some(imm), None),
+            Event::Finished(_) | Event::Failed(_) => (None, None),
+        };
+        Self { completion, imm, len, failed: None, vendor_syndrome: None }
+    }
+}
+
 /// Names a request. Only the provider that issued it knows what the number means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]

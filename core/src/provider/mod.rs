@@ -7,12 +7,14 @@ pub mod barrier;
 mod completion;
 mod limits;
 mod request;
+mod shape;
 
 use core::sync::atomic::{Ordering, fence};
 
-pub use completion::{Completion, Event, Fault, Status, Ticket};
+pub use completion::{Completion, Event, Fault, Report, Status, Ticket, Work};
 pub use limits::{Capabilities, Limits};
 pub use request::{Access, Atomic, Direction, Flags, Imm, Local, Padded, Page, Remote, Source};
+pub use shape::{Gather, Request, ShapeError, Shapes};
 
 /// The send and receive queues of one reliable connection.
 ///
@@ -145,6 +147,40 @@ pub unsafe trait QueuePair {
         let _ = (operation, at, into, flags);
     }
 
+    /// What [`post_request`](Self::post_request) takes. It never changes. A provider that
+    /// overrides this overrides that too.
+    fn shapes(&self) -> Shapes {
+        Shapes::BASIC
+    }
+
+    /// Posts a SEND or WRITE of any shape: with an immediate, or gathered from several spans.
+    /// Links never call it. The default passes what is [basic](Shapes::BASIC) on to
+    /// [`send`](Self::send) and [`write`](Self::write).
+    ///
+    /// # Errors
+    ///
+    /// What [`Request::check`] finds. Nothing has then been posted.
+    ///
+    /// # Safety
+    ///
+    /// Those of the [posting rules](QueuePair) that are about room and memory.
+    unsafe fn post_request(&mut self, request: Request<'_>) -> Result<(), ShapeError> {
+        request.check(self.limits(), Shapes::BASIC)?;
+        let from = match request.from {
+            Gather::Inline(bytes) => Source::Inline(bytes),
+            Gather::List([]) => Source::Inline(&[]),
+            Gather::List([span, ..]) => Source::Registered(*span),
+        };
+        // SAFETY: the shape has been checked, and the rest is passed on to the caller.
+        unsafe {
+            match request.to {
+                Some(to) => self.write(from, to, request.imm, request.flags),
+                None => self.send(from, request.flags),
+            }
+        }
+        Ok(())
+    }
+
     /// Posts a receive, which takes effect without [`ring`](Self::ring). Receives complete in
     /// the order posted.
     ///
@@ -162,6 +198,13 @@ pub unsafe trait QueuePair {
     ///
     /// Every ticket of this queue pair is passed once, in the order polled, and no other.
     unsafe fn retire(&mut self, ticket: Ticket) -> u32;
+
+    /// Says which request has [failed](Work::Request): how many unfinished ones were posted before
+    /// it. It is `None` if the ticket is of no unfinished request, or the provider cannot tell.
+    fn position_of(&self, ticket: Ticket) -> Option<u32> {
+        let _ = ticket;
+        None
+    }
 
     /// Keeps later loads after earlier ones, for memory that the device writes. Polled delivery
     /// calls it between a marker and its record. The default suits a device that is software on
@@ -206,6 +249,11 @@ pub unsafe trait QueuePair {
 pub unsafe trait CompletionQueue {
     /// Takes the oldest completion.
     fn poll(&mut self) -> Option<Completion>;
+
+    /// Takes the oldest completion, with all that the device says of it. Links never call it.
+    fn poll_report(&mut self) -> Option<Report> {
+        self.poll().map(Report::from)
+    }
 
     /// A cheaper way to the commonest completion. It may take the oldest one if that is an
     /// [`Event::Immediate`] of the queue pair `queue`, and otherwise leaves it for `poll`.

@@ -98,7 +98,7 @@ pub enum Direction {
     Read,
 }
 
-/// The 32 bits that travel with a WRITE: a number, big-endian on the wire.
+/// The 32 bits that travel with a WRITE or SEND: a number, big-endian on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Imm(u32);

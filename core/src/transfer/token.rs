@@ -103,8 +103,13 @@ impl Token {
         offset.checked_add(len).is_some_and(|end| end <= self.len)
     }
 
+    /// The place of `len` bytes at `offset`, for a request that is posted without a link.
+    ///
+    /// # Errors
+    ///
+    /// If the grant lacks the `needed` rights, or does not cover the bytes.
     #[inline(always)]
-    pub(super) fn locate(&self, offset: u64, len: u64, needed: Access) -> Result<Remote, Refusal> {
+    pub fn locate(&self, offset: u64, len: u64, needed: Access) -> Result<Remote, Refusal> {
         if !self.rights.contains(needed) {
             Err(Refusal::NotGranted)
         } else if !self.covers(offset, len) {
