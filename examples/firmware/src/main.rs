@@ -9,7 +9,6 @@
 
 mod echo;
 mod peer;
-mod virt;
 
 use core::task::Poll;
 
@@ -25,6 +24,8 @@ static mut STORAGE: Storage = Storage::EMPTY;
 
 /// A bound on the turns, so that a stall ends the run.
 const PATIENCE: u32 = 100_000;
+
+immring_virt::entry!(main);
 
 fn main() {
     let storage = &raw mut STORAGE;

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use immring_guest::{packages, tool};
 
-use super::RISCV;
 use super::toolchain::Toolchain;
-use crate::{cargo, process};
+use super::{RISCV, virt};
+use crate::process;
 
 /// How each line starts. The peer sends every length up to 1024 twice.
 const EXPECTED: [&str; 6] = [
@@ -21,22 +20,8 @@ const EXPECTED: [&str; 6] = [
 
 pub(super) fn run(toolchain: &Toolchain) -> Result<usize> {
     let program = toolchain.build("examples/firmware", "immring-firmware", RISCV, "")?;
-    let log = program.with_extension("log");
-    let escaped = |path: &std::path::Path| path.display().to_string().replace(',', ",,");
-    let mut qemu = packages::program("qemu-system-riscv64");
-    qemu.args(["-machine", "virt", "-bios", "none", "-nodefaults", "-display", "none"]);
-    qemu.args([
-        "-chardev",
-        &format!("file,id=log,path={}", escaped(&log)),
-        "-serial",
-        "chardev:log",
-    ]);
-    qemu.args(["-device", &format!("loader,cpu-num=0,file={}", escaped(&program))]);
-    let status = process::watch(&mut qemu, Duration::from_secs(120))?.status;
-
-    let mut decoder = cargo::command("run");
-    decoder.args(["--quiet", "--package", "immring-firmware-log", "--"]).arg(&program).arg(&log);
-    let text = tool::read(&mut decoder)?;
+    let status = process::watch(&mut virt::qemu(&program, RISCV), Duration::from_secs(120))?.status;
+    let text = virt::log(&program)?;
     print!("{text}");
     let status = status.context("the firmware did not switch the board off")?;
     ensure!(status.success(), "the firmware failed ({status})");

@@ -7,6 +7,7 @@ mod foreign;
 mod image;
 mod libraries;
 mod toolchain;
+mod virt;
 
 use anyhow::{Result, bail};
 use clap::ValueEnum;
