@@ -79,6 +79,12 @@ impl Message<'_> {
         Ok(())
     }
 
+    /// The first byte, for a system call or foreign code that copies the message.
+    #[inline]
+    pub fn as_ptr(&self) -> *const u8 {
+        self.0.as_ptr()
+    }
+
     /// The bytes, without a copy.
     ///
     /// # Safety
