@@ -5,7 +5,8 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use rdma_core_sys as sys;
 
-use crate::{Context, Result, Transport, interfaces, os};
+use crate::interfaces::{self, Interfaces};
+use crate::{Context, Result, Transport, os};
 
 /// A port, as it was when asked.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,7 +87,7 @@ pub struct Gid {
     pub address: Ipv6Addr,
     /// The packet format that it selects.
     pub kind: GidKind,
-    /// The network interface that it belongs to.
+    /// The network interface that it belongs to, if that is in this network namespace.
     pub interface: Option<String>,
 }
 
@@ -136,11 +137,11 @@ impl Context {
             mtu: Mtu::from_verbs(attr.active_mtu),
             lid: attr.lid,
             needs_global_header: u32::from(attr.flags) & sys::IB_UVERBS_QPF_GRH_REQUIRED != 0,
-            gids: self.gids(number, attr.gid_tbl_len.try_into().unwrap_or(0)),
+            gids: self.gids(number, attr.gid_tbl_len.try_into().unwrap_or(0))?,
         })
     }
 
-    fn gids(&self, port: u8, table_len: u32) -> Vec<Gid> {
+    fn gids(&self, port: u8, table_len: u32) -> Result<Vec<Gid>> {
         let size = size_of::<sys::ibv_gid_entry>();
         let mut entries = vec![sys::ibv_gid_entry::default(); 256];
         let (context, verbs) = (self.as_ptr(), self.verbs());
@@ -161,48 +162,67 @@ impl Context {
             };
             entries = (0..table_len).filter_map(query).collect();
         }
-        let gids = entries.iter().map(|entry| Gid::from_verbs(entry, self.device().transport));
-        gids.filter(|gid| !gid.address.is_unspecified()).collect()
+        let here = match Interfaces::list() {
+            // A sandbox may forbid netlink, which the TCP bootstrap can do without.
+            Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => None,
+            listed => Some(listed?),
+        };
+        let transport = self.device().transport;
+        let gids = entries.iter().map(|entry| Gid::from_verbs(entry, transport, here.as_ref()));
+        Ok(gids.filter(|gid| !gid.address.is_unspecified()).collect())
     }
 }
 
 impl Port {
     /// The IP addresses by which rdma_cm reaches it, apart from link-local ones. An InfiniBand
-    /// port's are on IPoIB interfaces, which are not listed.
+    /// port's are on IPoIB interfaces.
     ///
     /// # Errors
     ///
     /// [`Error::Os`](crate::Error::Os) if the interfaces cannot be listed.
     pub fn ip_addresses(&self) -> Result<Vec<IpAddr>> {
-        let ours = |name: &str| self.gids.iter().any(|gid| gid.interface.as_deref() == Some(name));
-        interfaces::addresses(ours)
+        Ok(self.addresses_among(&Interfaces::list()?))
+    }
+
+    fn addresses_among(&self, here: &Interfaces) -> Vec<IpAddr> {
+        here.addresses(|name| {
+            self.gids.iter().any(|gid| match self.link_layer {
+                LinkLayer::InfiniBand => here.on_infiniband(gid.address).any(|it| it == name),
+                LinkLayer::Ethernet => gid.interface.as_deref() == Some(name),
+            })
+        })
     }
 }
 
 impl Gid {
-    fn from_verbs(entry: &sys::ibv_gid_entry, transport: Transport) -> Self {
+    fn from_verbs(entry: &sys::ibv_gid_entry, on: Transport, here: Option<&Interfaces>) -> Self {
         // SAFETY: any bytes are a GID.
-        let bytes = unsafe { entry.gid.raw };
-        Self {
-            index: entry.gid_index,
-            address: Ipv6Addr::from(bytes),
-            kind: match entry.gid_type {
-                sys::IBV_GID_TYPE_ROCE_V1 => GidKind::RoceV1,
-                sys::IBV_GID_TYPE_ROCE_V2 => GidKind::RoceV2,
-                _ => GidKind::InfiniBand,
-            },
-            interface: match entry.ndev_ifindex {
-                // Older kernels, such as 6.1, name no interface for an iWARP port.
-                0 if transport == Transport::Iwarp => interfaces::name_by_mac(&bytes[..6]),
-                index => interfaces::name(index),
-            },
-        }
+        let address = Ipv6Addr::from(unsafe { entry.gid.raw });
+        let kind = match entry.gid_type {
+            sys::IBV_GID_TYPE_ROCE_V1 => GidKind::RoceV1,
+            sys::IBV_GID_TYPE_ROCE_V2 => GidKind::RoceV2,
+            _ => GidKind::InfiniBand,
+        };
+        let hint = interfaces::name(entry.ndev_ifindex);
+        let hint = hint.as_deref();
+        let interface = here.map_or(hint, |here| match kind {
+            _ if on == Transport::Iwarp => here.on_iwarp(address, hint),
+            GidKind::InfiniBand => here.on_infiniband(address).next(),
+            GidKind::RoceV1 | GidKind::RoceV2 => here.on_roce(address, hint),
+        });
+        Self { index: entry.gid_index, address, kind, interface: interface.map(Into::into) }
+    }
+
+    /// Whether it is a RoCE address of another network namespace.
+    pub(crate) fn is_foreign(&self) -> bool {
+        self.kind != GidKind::InfiniBand && self.interface.is_none()
     }
 }
 
 impl fmt::Display for Gid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "GID {} ({}, {})", self.index, self.address.to_canonical(), self.kind)
+        write!(f, "GID {} ({}, {})", self.index, self.address.to_canonical(), self.kind)?;
+        f.write_str(if self.is_foreign() { " with no interface here" } else { "" })
     }
 }
 
@@ -223,5 +243,41 @@ impl fmt::Display for PortState {
             Self::Initialising => "waiting for a subnet manager",
             Self::Active => "active",
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::interfaces::tests::made_up;
+
+    #[test]
+    fn ipoib_addresses_belong_to_their_infiniband_port() {
+        let link =
+            |last| format!("80:00:01:07:fe:80:00:00:00:00:00:00:00:02:c9:03:00:00:00:{last}");
+        let here = made_up(&[
+            ("eth0", "c9:03:00:00:00:01"),
+            ("ib0", &link("01")),
+            ("ib0.8001", &link("01")),
+            ("ib1", &link("02")),
+            ("eth0", "203.0.113.1"),
+            ("ib0", "192.0.2.1"),
+            ("ib0", "fe80::202:c903:0:1"),
+            ("ib0.8001", "2001:db8::1"),
+            ("ib1", "198.51.100.1"),
+        ]);
+        let mut entry = sys::ibv_gid_entry::default();
+        entry.gid.raw = "fec0::2:c903:0:1".parse::<Ipv6Addr>().unwrap().octets();
+        let port = Port {
+            number: 1,
+            state: PortState::Active,
+            link_layer: LinkLayer::InfiniBand,
+            mtu: Mtu(4096),
+            lid: 7,
+            needs_global_header: false,
+            gids: vec![Gid::from_verbs(&entry, Transport::InfiniBand, Some(&here))],
+        };
+        assert_eq!(port.gids[0].interface.as_deref(), Some("ib0"));
+        assert_eq!(format!("{:?}", port.addresses_among(&here)), "[192.0.2.1, 2001:db8::1]");
     }
 }

@@ -20,7 +20,8 @@ enum Fit {
     SameFamily,
     OtherFamily,
     InfiniBand,
-    /// Link-local or RoCE v1: it may well not reach the peer, so the user must ask for it.
+    /// Link-local, RoCE v1 or another network namespace's: it may well not reach the peer, so the
+    /// user must ask for it.
     Unroutable,
 }
 
@@ -32,6 +33,7 @@ fn fit(port: &Port, gid: &Gid, source: IpAddr) -> Fit {
     };
     match gid.kind {
         _ if port.link_layer == LinkLayer::InfiniBand => Fit::InfiniBand,
+        _ if gid.is_foreign() => Fit::Unroutable,
         GidKind::RoceV2 if address == source => Fit::SameAddress,
         GidKind::RoceV2 if !link_local && address.is_ipv4() == source.is_ipv4() => Fit::SameFamily,
         GidKind::RoceV2 if !link_local => Fit::OtherFamily,
@@ -142,7 +144,7 @@ mod tests {
             index,
             address: address.parse().unwrap(),
             kind,
-            interface: None,
+            interface: Some("eth0".into()),
         };
         let infiniband = table[0].1 == InfiniBand;
         Port {
@@ -200,6 +202,19 @@ mod tests {
             );
             assert!(error.to_string().contains("nic0 port 1 (active) GID 2 (192.0.2.1, RoCE v1)"));
         }
+    }
+
+    #[test]
+    fn another_namespaces_gid_is_chosen_only_by_its_index() {
+        let mut ports = [port(1, &TABLE[3..5])];
+        ports[0].gids[0].interface = None;
+        let with = |ports: &[Port], gid_index| {
+            pick(ports, "192.0.2.1", &Options { gid_index, ..Options::default() })
+        };
+        assert_eq!(with(&ports, None).unwrap().gid_index, 1);
+        assert_eq!(with(&ports, Some(0)).unwrap().gid_index, 0);
+        ports[0].gids.pop();
+        assert!(with(&ports, None).unwrap_err().to_string().contains("no interface here"));
     }
 
     #[test]
