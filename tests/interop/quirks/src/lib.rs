@@ -78,6 +78,16 @@ fn set_hook(hook: Option<Arc<Hook>>) {
     drop(last);
 }
 
+/// The environment in which another process meets one of the faults of `src/planted.c`.
+pub fn planted(quirk: &str) -> [(&str, &str); 2] {
+    assert_built();
+    [("IMMRING_LIBIBVERBS", concat!(env!("OUT_DIR"), "/planted.so")), ("QUIRK", quirk)]
+}
+
+fn assert_built() {
+    assert!(FAILURE.is_empty(), "the shim needs cc, libibverbs-dev and librdmacm-dev: {FAILURE}");
+}
+
 /// Finds a symbol of the shim or of rdma-core.
 pub fn symbol(name: &CStr) -> *mut c_void {
     find(ptr::with_exposed_provenance_mut(*LIBRARY), name)
@@ -91,7 +101,7 @@ fn find(library: *mut c_void, name: &CStr) -> *mut c_void {
 }
 
 static LIBRARY: LazyLock<usize> = LazyLock::new(|| {
-    assert!(FAILURE.is_empty(), "the shim needs cc, libibverbs-dev and librdmacm-dev: {FAILURE}");
+    assert_built();
     // SAFETY: every other test is waiting for its turn, and the hook has the type that C gives it.
     unsafe {
         for variable in ["IMMRING_LIBIBVERBS", "IMMRING_LIBRDMACM", "IMMRING_LIBMLX5"] {
