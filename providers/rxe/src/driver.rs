@@ -8,8 +8,8 @@ use immring_core::layout::rxe::{ABI_VERSION, MAX_INLINE, RingHeader, RingLocatio
 use immring_verbs::command::{KernelCq, KernelQp, MappedRing, require_driver};
 use immring_verbs::sys::{ibv_qp_attr, ibv_qp_attr_mask};
 use immring_verbs::{
-    Context, DeviceCq, DeviceQp, Driver, DriverKind, Error, ProtectionDomain, QueueSizes, Result,
-    Watch,
+    Context, Device, DeviceCq, DeviceQp, Driver, DriverKind, Error, ProtectionDomain, QueueSizes,
+    Result, Watch,
 };
 use zerocopy::transmute;
 
@@ -42,8 +42,12 @@ unsafe impl Driver for Rxe {
     type Cq = CompletionQueue<MappedCq>;
     type Qp = QueuePair<MappedQp>;
 
+    fn check(device: &Device) -> Result<()> {
+        require_driver(device, DriverKind::Rxe, ABI_VERSION)
+    }
+
     fn create_cq(context: &Arc<Context>, entries: u32) -> Result<Self::Cq> {
-        require_driver(context, DriverKind::Rxe, ABI_VERSION)?;
+        Self::check(context.device())?;
         let (kernel, response) = KernelCq::create(context, entries)?;
         let (mapping, ring) = map(context, transmute!(response))?;
         let description = CompletionQueueDescription { ring, polled: 0 };
@@ -58,7 +62,7 @@ unsafe impl Driver for Rxe {
         mut sizes: QueueSizes,
     ) -> Result<Self::Qp> {
         let context = domain.context();
-        require_driver(context, DriverKind::Rxe, ABI_VERSION)?;
+        Self::check(context.device())?;
         sizes.max_inline = sizes.max_inline.min(MAX_INLINE);
         let (kernel, response) = KernelQp::create(domain, &cq.alarm.kernel, sizes)?;
         let [recv, send] = transmute!(response);

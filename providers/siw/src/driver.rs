@@ -12,8 +12,8 @@ use immring_core::layout::siw::{
 use immring_verbs::command::{KernelCq, KernelQp, MappedRing, require_driver};
 use immring_verbs::sys::{ibv_qp_attr, ibv_qp_attr_mask};
 use immring_verbs::{
-    Context, DeviceCq, DeviceQp, Driver, DriverKind, Error, ProtectionDomain, QueueSizes, Result,
-    Watch,
+    Context, Device, DeviceCq, DeviceQp, Driver, DriverKind, Error, ProtectionDomain, QueueSizes,
+    Result, Watch,
 };
 use zerocopy::transmute;
 
@@ -49,8 +49,12 @@ unsafe impl Driver for Siw {
     type Cq = CompletionQueue<MappedCq>;
     type Qp = QueuePair<MappedQp>;
 
+    fn check(device: &Device) -> Result<()> {
+        require_driver(device, DriverKind::Siw, ABI_VERSION)
+    }
+
     fn create_cq(context: &Arc<Context>, entries: u32) -> Result<Self::Cq> {
-        require_driver(context, DriverKind::Siw, ABI_VERSION)?;
+        Self::check(context.device())?;
         let (kernel, response) = KernelCq::create(context, entries)?;
         let CreatedCq { slots, offset, .. } = transmute!(response);
         let (mapping, ring) = map::<Cqe, CqControl>(context, offset.get(), slots.get())?;
@@ -66,7 +70,7 @@ unsafe impl Driver for Siw {
         mut sizes: QueueSizes,
     ) -> Result<Self::Qp> {
         let context = domain.context();
-        require_driver(context, DriverKind::Siw, ABI_VERSION)?;
+        Self::check(context.device())?;
         sizes.max_inline = MAX_INLINE;
         let (kernel, response) = KernelQp::create(domain, &cq.owner.kernel, sizes)?;
         let created: CreatedQp = transmute!(response);

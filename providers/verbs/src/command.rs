@@ -21,7 +21,7 @@ pub use completion_queue::KernelCq;
 pub use queue_pair::KernelQp;
 pub use ring::MappedRing;
 
-use crate::{Context, DriverKind, Error, Result};
+use crate::{Context, Device, DriverKind, Error, Result};
 use abi::{Header, Request};
 
 /// Refuses a device unless it has this driver, at this version of the driver's interface.
@@ -29,8 +29,7 @@ use abi::{Header, Request};
 /// # Errors
 ///
 /// [`Error::Unsupported`], with the reason.
-pub fn require_driver(context: &Context, kind: DriverKind, abi_version: u32) -> Result<()> {
-    let device = context.device();
+pub fn require_driver(device: &Device, kind: DriverKind, abi_version: u32) -> Result<()> {
     let reason = match device.abi_version {
         _ if device.kind != kind => format!("its driver is not {kind}"),
         Some(found) if found == abi_version => return Ok(()),

@@ -19,6 +19,12 @@ pub struct Device {
     pub kind: DriverKind,
     /// The version of that driver's interface to user space, if sysfs gives it.
     pub abi_version: Option<u32>,
+    /// The number that its driver gives for its maker.
+    pub vendor_id: u32,
+    /// Its maker's number for it.
+    pub part_id: u32,
+    /// The version of its firmware, if it has any.
+    pub firmware: Option<String>,
     /// The protocol that it speaks.
     pub transport: Transport,
     /// How many ports it has. They are numbered from 1.
@@ -101,11 +107,16 @@ impl Device {
         let (name, sysfs) =
             unsafe { (os::string(device.name.as_ptr()), os::string(device.dev_path.as_ptr())) };
         let abi_version = std::fs::read_to_string(format!("{sysfs}/abi_version"));
+        let firmware = attr.fw_ver.iter().take_while(|&&byte| byte != 0);
+        let firmware: String = firmware.map(|byte| char::from(byte.to_ne_bytes()[0])).collect();
         let count = |value: i32| u32::try_from(value).unwrap_or(0);
         Ok(Self {
             name,
             kind,
             abi_version: abi_version.ok().and_then(|text| text.trim().parse().ok()),
+            vendor_id: attr.vendor_id,
+            part_id: attr.vendor_part_id,
+            firmware: Some(firmware).filter(|version| !version.is_empty()),
             transport,
             port_count: attr.phys_port_cnt,
             limits: DeviceLimits {

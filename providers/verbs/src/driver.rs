@@ -26,6 +26,16 @@ pub unsafe trait Driver {
     /// Its queue pair.
     type Qp: DeviceQp;
 
+    /// Says beforehand whether it would refuse the device, so that another can be chosen.
+    ///
+    /// # Errors
+    ///
+    /// Why it would.
+    fn check(device: &Device) -> Result<()> {
+        let _ = device;
+        Ok(())
+    }
+
     /// Creates a completion queue of at least `entries`, with a channel of its own.
     ///
     /// # Errors

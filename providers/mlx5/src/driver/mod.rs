@@ -34,6 +34,10 @@ unsafe impl Driver for Mlx5 {
     type Cq = Mlx5CompletionQueue<HostedCq>;
     type Qp = Mlx5QueuePair<HostedQp>;
 
+    fn check(device: &Device) -> Result<()> {
+        check_device(device)
+    }
+
     fn create_cq(context: &Arc<Context>, entries: u32) -> Result<Self::Cq> {
         let device = context.device();
         check_device(device)?;

@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use immring_verbs::{
     Context, Device, Driver, DriverKind, Plain, ProtectionDomain, QpMaker, QueueSizes,
@@ -19,6 +19,7 @@ pub struct Provider(Option<Factory>);
 
 impl Provider {
     /// The direct provider for mlx5, rxe or siw, and [`VERBS`](Self::VERBS) for any other device.
+    /// It is that too, with a warning, where the direct one [refuses](Self::check_direct).
     pub const AUTO: Self = Self(None);
 
     /// Plain libibverbs, which works on any device and talks to the direct providers.
@@ -28,6 +29,7 @@ impl Provider {
     pub const fn of<D: Driver>() -> Self {
         Self(Some(Factory {
             name: D::NAME,
+            check: D::check,
             create_cq: |context, entries| Ok(Cq::Rdma(Box::new(D::create_cq(context, entries)?))),
             create_qp: |domain, cq, sizes| {
                 Ok(Qp::Rdma(Box::new(create_qp::<D>(domain, cq, sizes)?)))
@@ -45,17 +47,37 @@ impl Provider {
         Ok(self.factory(Context::open(device)?.device()).name)
     }
 
+    /// Checks that [`AUTO`](Self::AUTO) need not pass over a direct provider for the device called
+    /// `device`.
+    ///
+    /// # Errors
+    ///
+    /// Why that provider refuses: an unknown version of the driver, for instance, or no `/sys` to
+    /// read it from. Also if the device cannot be opened.
+    pub fn check_direct(device: &str) -> Result<()> {
+        let context = Context::open(device)?;
+        Ok((Self::direct(context.device()).check)(context.device())?)
+    }
+
     pub(super) fn factory(self, device: &Device) -> Factory {
+        static WARNING: Once = Once::new();
         self.0.unwrap_or_else(|| {
-            let direct = match device.kind {
-                #[cfg(mlx5)]
-                DriverKind::Mlx5 => MLX5,
-                DriverKind::Rxe => Self::of::<immring_rxe::Rxe>(),
-                DriverKind::Siw => Self::of::<immring_siw::Siw>(),
-                _ => Self::VERBS,
-            };
-            direct.factory(device)
+            let direct = Self::direct(device);
+            let Err(error) = (direct.check)(device) else { return direct };
+            WARNING.call_once(|| tracing::warn!(%error, "falling back to the verbs provider"));
+            Self::VERBS.factory(device)
         })
+    }
+
+    fn direct(device: &Device) -> Factory {
+        let provider = match device.kind {
+            #[cfg(mlx5)]
+            DriverKind::Mlx5 => MLX5,
+            DriverKind::Rxe => Self::of::<immring_rxe::Rxe>(),
+            DriverKind::Siw => Self::of::<immring_siw::Siw>(),
+            _ => Self::VERBS,
+        };
+        provider.factory(device)
     }
 }
 
@@ -70,6 +92,7 @@ const MLX5: Provider = {
     use immring_mlx5::Mlx5;
     Provider(Some(Factory {
         name: Mlx5::NAME,
+        check: Mlx5::check,
         create_cq: |context, entries| Ok(Cq::Mlx5(Mlx5::create_cq(context, entries)?)),
         create_qp: |domain, cq, sizes| Ok(Qp::Mlx5(create_qp::<Mlx5>(domain, cq, sizes)?)),
         qp_maker: |cq| qp_maker::<Mlx5>(cq, Qp::Mlx5),
@@ -80,6 +103,7 @@ const MLX5: Provider = {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Factory {
     pub(super) name: &'static str,
+    check: fn(&Device) -> immring_verbs::Result<()>,
     pub(super) create_cq: fn(&Arc<Context>, u32) -> Result<Cq>,
     pub(super) create_qp: fn(&Arc<ProtectionDomain>, &mut AnyCq, QueueSizes) -> Result<Qp>,
     pub(super) qp_maker: fn(&mut AnyCq) -> Option<QpMaker<Qp>>,

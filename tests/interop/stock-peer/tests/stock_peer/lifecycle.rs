@@ -93,7 +93,7 @@ mod in_guest {
         let says = |error: Error, words| assert!(error.to_string().contains(words), "{error}");
         says(Rxe::create_cq(&siw, 1).unwrap_err(), "its driver is not rxe");
         says(Siw::create_cq(&rxe, 1).unwrap_err(), "its driver is not siw");
-        says(require_driver(&rxe, DriverKind::Rxe, 3).unwrap_err(), "has version 2");
+        says(require_driver(rxe.device(), DriverKind::Rxe, 3).unwrap_err(), "has version 2");
         says(Rxe::create_cq(&rxe, u32::MAX).unwrap_err(), "completion queue entries");
 
         let (domain, cq) = (ProtectionDomain::new(&siw).unwrap(), Siw::create_cq(&siw, 1).unwrap());
