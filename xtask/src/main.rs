@@ -8,6 +8,7 @@ mod cross;
 mod demo;
 mod devices;
 mod fuzz;
+mod install;
 mod model;
 mod package;
 mod pipe;
@@ -45,6 +46,8 @@ enum Task {
     Up(provision::Args),
     /// Remove what `up` made
     Down,
+    /// Build the C libraries, and install them with their headers and pkg-config files
+    InstallC(install::Args),
     /// Check the crates, the C header and the wire format against the release
     Compat(compat::Args),
     /// Install, depend on and package the last commit as a user would, with no C tools
@@ -75,6 +78,7 @@ fn main() -> ExitCode {
         Task::Mlx5Model(args) => model::run(args),
         Task::Up(args) => provision::up(args).map(done),
         Task::Down => provision::down().map(done),
+        Task::InstallC(args) => install::run(args).map(done),
         Task::Compat(args) => compat::run(args).map(done),
         Task::Package => package::run().map(done),
         Task::Fuzz(args) => fuzz::run(args).map(done),
