@@ -26,6 +26,8 @@ use crate::{cargo, cross};
 /// What tests may run and link: stock verbs programs, and C peers of their own.
 const TEST_PACKAGES: &[&str] = &[
     "gcc",
+    "g++",
+    "pkgconf",
     "libc6-dev",
     "iproute2",
     "libibverbs-dev",
