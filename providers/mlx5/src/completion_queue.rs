@@ -4,8 +4,12 @@ use core::hint::cold_path;
 use core::mem::offset_of;
 use core::ptr::NonNull;
 
-use immring_core::layout::mlx5::{Arm, CompletionRecord, Cqe, kind, syndrome};
-use immring_core::provider::{Completion, CompletionQueue, Event, Fault, Imm, Status, Ticket};
+use immring_core::layout::mlx5::{
+    Arm, CompletionRecord, Cqe, VENDOR_SYNDROME_OFFSET, kind, syndrome,
+};
+use immring_core::provider::{
+    Completion, CompletionQueue, Event, Fault, Imm, Report, Status, Ticket, Work,
+};
 use volatile::VolatilePtr;
 use zerocopy::big_endian::U32;
 use zerocopy::transmute;
@@ -148,7 +152,7 @@ unsafe impl<P: Platform> CompletionQueue for Mlx5CompletionQueue<P> {
         let imm: u32 = entry.read(offset_of!(Cqe, imm));
         let len: u32 = entry.read(offset_of!(Cqe, len));
         let counter: u16 = entry.read(offset_of!(Cqe, tail.counter));
-        let code: u8 = entry.read(offset_of!(Cqe, tail.syndrome));
+        let syndromes: u16 = entry.read(VENDOR_SYNDROME_OFFSET);
         self.give_back();
 
         let queue = u32::from_be(queue) & MASK_24;
@@ -158,12 +162,39 @@ unsafe impl<P: Platform> CompletionQueue for Mlx5CompletionQueue<P> {
         } else if is(kind::FINISHED) {
             Event::Finished(Ticket(u16::from_be(counter).into()))
         } else {
+            let [vendor_syndrome, code] = syndromes.to_ne_bytes();
             match receive_status(last_byte, code) {
                 Ok(()) => Event::Received(u32::from_be(len)),
-                Err(status) => Event::Failed(status),
+                Err(status) => {
+                    self.platform.note_failure(queue, status, vendor_syndrome);
+                    Event::Failed(status)
+                }
             }
         };
         Some(Completion { queue, event })
+    }
+
+    #[inline]
+    fn poll_report(&mut self) -> Option<Report> {
+        let (entry, kind) = (self.oldest, self.written()? >> 4);
+        self.platform.read_barrier();
+        let imm = Imm::new(u32::from_be(entry.read(offset_of!(Cqe, imm))));
+        let len = u32::from_be(entry.read(offset_of!(Cqe, len)));
+        let counter = u16::from_be(entry.read(offset_of!(Cqe, tail.counter)));
+        let vendor_syndrome = entry.read::<u8>(VENDOR_SYNDROME_OFFSET).into();
+
+        let completion = self.poll()?;
+        Some(match completion.event {
+            Event::Failed(Status::Malformed) => completion.into(),
+            Event::Failed(_) if kind == kind::REQUEST_FAILED => {
+                let request = Work::Request(Ticket(counter.into()));
+                Report::of_failure(completion, Some(request), vendor_syndrome)
+            }
+            Event::Failed(_) => {
+                Report::of_failure(completion, Some(Work::Receive), vendor_syndrome)
+            }
+            _ => Report::of_success(completion, len, (kind == kind::SEND_WITH_IMM).then_some(imm)),
+        })
     }
 
     #[inline(always)]

@@ -4,10 +4,12 @@ use core::hint::cold_path;
 use core::mem::offset_of;
 use core::ptr::NonNull;
 
-use immring_core::layout::mlx5::{BLOCK_BYTES, Operands, QueuePairRecord, SEGMENT_BYTES, opcode};
+use immring_core::layout::mlx5::{
+    BLOCK_BYTES, MAX_GATHER, Operands, QueuePairRecord, SEGMENT_BYTES, opcode,
+};
 use immring_core::provider::{
-    Atomic, Capabilities, Direction, Fault, Flags, Imm, Limits, Local, Padded, Page, QueuePair,
-    Remote, Source, Ticket,
+    Atomic, Capabilities, Direction, Fault, Flags, Gather, Imm, Limits, Local, Padded, Page,
+    QueuePair, Remote, Request, ShapeError, Shapes, Source, Ticket,
 };
 use zerocopy::big_endian::U64;
 use zerocopy::transmute;
@@ -16,8 +18,8 @@ use crate::description::{DescriptionError, QueuePairDescription, address};
 use crate::platform::Platform;
 use crate::record::publish;
 use crate::send_ring::{
-    Block, LONGEST_BODY, Operation, Segment, SendRing, data_segment, fits, remote_segment,
-    segments_at, store_segment,
+    Block, LONGEST_BODY, Operation, Segment, SendRing, blocks, data_segment, fits, inline_segments,
+    remote_segment, segments_at, store_segment,
 };
 
 /// The send and receive queues of one mlx5 reliable connection.
@@ -147,6 +149,25 @@ impl<P: Platform> Mlx5QueuePair<P> {
             // SAFETY: `attach` has checked that the longest entry fits the ring.
             Source::Inline(payload) => unsafe { self.send.post_inline(operation, head, payload) },
             Source::Registered(local) => self.send.post_registered(operation, head, local),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The payload is within the limits.
+    #[inline]
+    unsafe fn post_gathered<const N: usize>(
+        &mut self,
+        operation: Operation,
+        head: [Segment; N],
+        from: Gather<'_>,
+    ) {
+        match from {
+            // SAFETY: the caller's promise.
+            Gather::Inline(payload) => unsafe {
+                self.post(operation, head, Source::Inline(payload))
+            },
+            Gather::List(spans) => self.send.post_list(operation, head, spans),
         }
     }
 
@@ -300,6 +321,14 @@ fn writing(imm: Option<Imm>, flags: Flags) -> Operation {
     }
 }
 
+#[inline(always)]
+fn sending(imm: Option<Imm>, flags: Flags) -> Operation {
+    match imm {
+        Some(imm) => Operation { opcode: opcode::SEND_WITH_IMM, imm: imm.value(), flags },
+        None => Operation { opcode: opcode::SEND, imm: 0, flags },
+    }
+}
+
 // SAFETY: an entry names only the memory that was posted, the device executes entries in order,
 // and `retire` counts only entries up to one that the device reported.
 unsafe impl<P: Platform> QueuePair for Mlx5QueuePair<P> {
@@ -389,7 +418,7 @@ unsafe impl<P: Platform> QueuePair for Mlx5QueuePair<P> {
     #[inline(always)]
     unsafe fn send(&mut self, from: Source<'_>, flags: Flags) {
         // SAFETY: the posting rules.
-        unsafe { self.post(Operation { opcode: opcode::SEND, imm: 0, flags }, [], from) };
+        unsafe { self.post(sending(None, flags), [], from) };
     }
 
     #[inline]
@@ -418,6 +447,29 @@ unsafe impl<P: Platform> QueuePair for Mlx5QueuePair<P> {
         self.send.post_registered(Operation { opcode, imm: 0, flags }, head, into);
     }
 
+    /// A list may fill the blocks that the longest inline WRITE takes.
+    #[inline]
+    fn shapes(&self) -> Shapes {
+        let largest = usize::from(blocks(2 + inline_segments(self.max_inline.into())));
+        let spans = (largest * BLOCK_BYTES / SEGMENT_BYTES - 2) as u32;
+        let has_immediates = self.limits().capabilities.contains(Capabilities::IMMEDIATE);
+        Shapes::new(spans.min(MAX_GATHER), has_immediates)
+    }
+
+    #[inline]
+    unsafe fn post_request(&mut self, request: Request<'_>) -> Result<(), ShapeError> {
+        request.check(self.limits(), self.shapes())?;
+        let Request { from, imm, flags, .. } = request;
+        // SAFETY: the payload has just been checked.
+        unsafe {
+            match request.to {
+                Some(to) => self.post_gathered(writing(imm, flags), [remote_segment(to)], from),
+                None => self.post_gathered(sending(imm, flags), [], from),
+            }
+        }
+        Ok(())
+    }
+
     #[inline(always)]
     unsafe fn post_recv(&mut self, into: Local) {
         let index = usize::from(self.recv_posted & self.recv_mask);
@@ -433,6 +485,10 @@ unsafe impl<P: Platform> QueuePair for Mlx5QueuePair<P> {
     #[inline(always)]
     unsafe fn retire(&mut self, ticket: Ticket) -> u32 {
         self.send.retire(ticket.0 as u16)
+    }
+
+    fn position_of(&self, ticket: Ticket) -> Option<u32> {
+        self.send.position_of(ticket.0.try_into().ok()?)
     }
 
     #[inline(always)]

@@ -3,6 +3,7 @@
 //! Short entries are stored as whole 64-bit words. The BlueFlame copy reads them straight back, and a
 //! load that spans several narrower stores has to wait for all of them.
 
+mod gather;
 mod padded;
 
 use core::hint::cold_path;

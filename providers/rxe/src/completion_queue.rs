@@ -1,8 +1,9 @@
 //! Reads rxe's completion ring.
 
 use immring_core::layout::rxe::{Cqe, completed, status};
-use immring_core::provider::{self, Completion, Event, Fault, Imm, Status, Ticket};
+use immring_core::provider::{self, Completion, Event, Fault, Imm, Report, Status, Ticket, Work};
 
+use crate::queue_pair::RECEIVE_ID;
 use crate::ring::LiveRing;
 use crate::{BadDescription, CompletionQueueDescription};
 
@@ -52,12 +53,9 @@ impl<A> CompletionQueue<A> {
     pub fn into_parts(self) -> (CompletionQueueDescription, A) {
         (self.description(), self.alarm)
     }
-}
 
-// SAFETY: the kernel writes payload and entry before it releases the index that `poll` acquires.
-unsafe impl<A: Alarm> provider::CompletionQueue for CompletionQueue<A> {
-    #[inline]
-    fn poll(&mut self) -> Option<Completion> {
+    #[inline(always)]
+    fn take(&mut self) -> Option<Cqe> {
         if !self.ring.is_filled(self.polled) {
             return None;
         }
@@ -65,7 +63,30 @@ unsafe impl<A: Alarm> provider::CompletionQueue for CompletionQueue<A> {
         let entry = unsafe { self.ring.slot::<Cqe>(self.polled).read() };
         self.polled = self.polled.wrapping_add(1);
         self.ring.consume_until(self.polled);
+        Some(entry)
+    }
+}
+
+// SAFETY: the kernel writes payload and entry before it releases the index that `poll` acquires.
+unsafe impl<A: Alarm> provider::CompletionQueue for CompletionQueue<A> {
+    #[inline]
+    fn poll(&mut self) -> Option<Completion> {
+        let entry = self.take()?;
         Some(Completion { queue: entry.queue.get(), event: event(&entry) })
+    }
+
+    fn poll_report(&mut self) -> Option<Report> {
+        let entry = self.take()?;
+        let completion = Completion { queue: entry.queue.get(), event: event(&entry) };
+        if entry.status == status::SUCCESS {
+            let imm = entry.has_immediate().then(|| Imm::from_wire(entry.immediate));
+            return Some(Report::of_success(completion, entry.len.get(), imm));
+        }
+        let failed = match entry.id.get() {
+            RECEIVE_ID => Work::Receive,
+            id => Work::Request(Ticket(id as u32)),
+        };
+        Some(Report::of_failure(completion, Some(failed), 0))
     }
 
     #[inline]

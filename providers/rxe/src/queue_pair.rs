@@ -1,15 +1,19 @@
 //! Fills rxe's send and receive rings.
 
 use immring_core::layout::rxe::{
-    AtomicOperands, RdmaOperands, RecvWqe, Segment, SendWqe, Transfer, flag, opcode,
+    AtomicOperands, MAX_GATHER, RdmaOperands, RecvWqe, Segment, SendWqe, Transfer, flag, opcode,
 };
 use immring_core::provider::{
-    self, Atomic, Fault, Flags, Imm, Limits, Local, Remote, Source, Ticket,
+    self, Atomic, Fault, Flags, Gather, Imm, Limits, Local, Remote, Request, ShapeError, Shapes,
+    Source, Ticket,
 };
 use zerocopy::{FromZeros, transmute};
 
 use crate::ring::LiveRing;
 use crate::{BadDescription, QueuePairDescription};
+
+/// A failure does not say what kind of work it is about, so receives have an id that no request has.
+pub(crate) const RECEIVE_ID: u64 = u64::MAX;
 
 /// The system calls behind a [`QueuePair`]. An error is an `errno`.
 pub trait Doorbell {
@@ -131,6 +135,23 @@ impl<D> QueuePair<D> {
             slot.write(request);
         }
     }
+
+    /// The same for spans that add up to `len`.
+    ///
+    /// # Safety
+    ///
+    /// The posting rules, and the list is within the limit.
+    unsafe fn post_list(&mut self, mut request: SendWqe, spans: &[Local], len: u32, flags: Flags) {
+        let (slot, mut count) = (self.send.slot::<SendWqe>(self.posted), 0);
+        for &span in spans.iter().filter(|span| span.len != 0) {
+            // SAFETY: the slot is free, and the limit is what it has room for.
+            unsafe { slot.add(1).cast::<Segment>().add(count as usize).write(segment(span)) };
+            count += 1;
+        }
+        request.transfer = Transfer::new(len, count);
+        // SAFETY: the caller's duty.
+        unsafe { self.post(request, Source::Inline(&[]), flags) }
+    }
 }
 
 // SAFETY: the kernel executes the ring in order and touches only the segments in it. It reports
@@ -148,19 +169,14 @@ unsafe impl<D: Doorbell> provider::QueuePair for QueuePair<D> {
 
     #[inline]
     unsafe fn write(&mut self, from: Source<'_>, to: Remote, imm: Option<Imm>, flags: Flags) {
-        let request = SendWqe {
-            immediate: imm.map_or([0; 4], Imm::to_wire),
-            ..rdma(if imm.is_some() { opcode::WRITE_WITH_IMMEDIATE } else { opcode::WRITE }, to)
-        };
         // SAFETY: the caller's duty.
-        unsafe { self.post(request, from, flags) }
+        unsafe { self.post(writing(to, imm), from, flags) }
     }
 
     #[inline]
     unsafe fn send(&mut self, from: Source<'_>, flags: Flags) {
-        let request = SendWqe { opcode: opcode::SEND.into(), ..SendWqe::new_zeroed() };
         // SAFETY: the caller's duty.
-        unsafe { self.post(request, from, flags) }
+        unsafe { self.post(sending(None), from, flags) }
     }
 
     #[inline]
@@ -186,9 +202,31 @@ unsafe impl<D: Doorbell> provider::QueuePair for QueuePair<D> {
         unsafe { self.post(request, Source::Registered(into), flags) }
     }
 
+    /// The kernel grants as many segments as fit the room for inline payload.
+    #[inline]
+    fn shapes(&self) -> Shapes {
+        let spans = self.limits.max_inline / size_of::<Segment>() as u32;
+        Shapes::new(spans.clamp(1, MAX_GATHER), true)
+    }
+
+    unsafe fn post_request(&mut self, request: Request<'_>) -> Result<(), ShapeError> {
+        let len = request.check(self.limits, self.shapes())?;
+        let Request { to, imm, flags, .. } = request;
+        let head = to.map_or_else(|| sending(imm), |to| writing(to, imm));
+        // SAFETY: the payload has just been checked, and the rest is the caller's duty.
+        unsafe {
+            match request.from {
+                Gather::Inline(bytes) => self.post(head, Source::Inline(bytes), flags),
+                Gather::List(spans) => self.post_list(head, spans, len, flags),
+            }
+        }
+        Ok(())
+    }
+
     #[inline]
     unsafe fn post_recv(&mut self, into: Local) {
         let receive = RecvWqe {
+            id: RECEIVE_ID.into(),
             transfer: Transfer::new(into.len, 1),
             segment: segment(into),
             ..RecvWqe::new_zeroed()
@@ -202,6 +240,11 @@ unsafe impl<D: Doorbell> provider::QueuePair for QueuePair<D> {
     #[inline]
     unsafe fn retire(&mut self, Ticket(finished): Ticket) -> u32 {
         finished.wrapping_sub(core::mem::replace(&mut self.finished, finished))
+    }
+
+    fn position_of(&self, Ticket(through): Ticket) -> Option<u32> {
+        let before = through.wrapping_sub(1).wrapping_sub(self.finished);
+        (before < self.posted.wrapping_sub(self.finished)).then_some(before)
     }
 
     #[inline]
@@ -222,6 +265,19 @@ unsafe impl<D: Doorbell> provider::QueuePair for QueuePair<D> {
         }
         Ok(())
     }
+}
+
+#[inline(always)]
+fn writing(to: Remote, imm: Option<Imm>) -> SendWqe {
+    let opcode = if imm.is_some() { opcode::WRITE_WITH_IMMEDIATE } else { opcode::WRITE };
+    SendWqe { immediate: imm.map_or([0; 4], Imm::to_wire), ..rdma(opcode, to) }
+}
+
+#[inline(always)]
+fn sending(imm: Option<Imm>) -> SendWqe {
+    let opcode = if imm.is_some() { opcode::SEND_WITH_IMMEDIATE } else { opcode::SEND };
+    let immediate = imm.map_or([0; 4], Imm::to_wire);
+    SendWqe { opcode: opcode.into(), immediate, ..SendWqe::new_zeroed() }
 }
 
 /// A request that addresses the peer's memory.

@@ -1,11 +1,11 @@
 //! Carrying requests to the peer, and executing them there.
 
 use heapless::Deque;
-use immring_core::provider::{Access, Atomic, Capabilities, Event, Flags, Remote, Status, Ticket};
+use immring_core::provider::{Access, Atomic, Capabilities, Flags, Remote, Status, Ticket, Work};
 use immring_core::racy;
 
 use crate::dice::Dice;
-use crate::endpoint::{Endpoint, State};
+use crate::endpoint::{Endpoint, State, Success};
 use crate::placement::{Payload, Placement};
 use crate::send_queue::{Data, Operation, Request};
 use crate::{Options, Violation};
@@ -21,6 +21,8 @@ const WRITE_WINDOW: usize = 4;
 struct Packet {
     request: Request,
     ticket: Ticket,
+    /// How many parts of a list are in place, and how far the next has come.
+    parts_placed: u8,
     placement: Placement,
     placed: bool,
 }
@@ -95,21 +97,23 @@ impl Path<'_> {
     pub(crate) fn transmit(&mut self) {
         let Some(&(mut request)) = self.from.sends.next_to_start() else { return };
         let ticket = self.from.sends.start();
-        if self.buffers(&request)
-            && let Ok(source) = self.source(request.data)
-        {
-            let wire = &mut self.from.wire;
-            let (at, len) = (wire.socket_used, request.data.len());
-            let room = &mut wire.socket[at as usize..][..len as usize];
-            // SAFETY: `source` has checked that `len` bytes are readable.
-            unsafe { racy::copy(source, room.as_mut_ptr(), room.len()) };
-            wire.socket_used += len;
-            request.data = Data::Buffered { at, len };
+        if self.buffers(&request) && self.check_source(request.data).is_ok() {
+            let at = self.from.wire.socket_used;
+            for part in request.data.parts(&self.from.inline) {
+                let Ok(source) = self.source(part) else { continue };
+                let wire = &mut self.from.wire;
+                let room = &mut wire.socket[wire.socket_used as usize..][..part.len() as usize];
+                // SAFETY: `source` has checked that so many bytes are readable.
+                unsafe { racy::copy(source, room.as_mut_ptr(), room.len()) };
+                wire.socket_used += part.len();
+            }
+            request.data = Data::Buffered { at, len: request.data.len() };
             self.from.sends.executed(ticket);
         }
         let wire = &mut self.from.wire;
         wire.unanswered += usize::from(request.operation.fetches());
-        let packet = Packet { request, ticket, placement: Placement::default(), placed: false };
+        let placement = Placement::default();
+        let packet = Packet { request, ticket, parts_placed: 0, placement, placed: false };
         let pushed = wire.packets.push_back(packet);
         debug_assert!(pushed.is_ok(), "`can_transmit` found room");
     }
@@ -126,7 +130,7 @@ impl Path<'_> {
         }
         let index = if self.options.reorder_writes { self.pick_write() } else { 0 };
         let Some(&(mut packet)) = self.from.wire.packets.get(index) else { return };
-        let payload = match self.check(&packet.request) {
+        let payload = match self.check(&packet) {
             Ok(payload) => payload,
             Err(refusal) => return self.refuse(&packet, refusal),
         };
@@ -146,6 +150,11 @@ impl Path<'_> {
                     true
                 }
             };
+            let parts = packet.request.data.parts(&self.from.inline).count();
+            if packet.placed && usize::from(packet.parts_placed) + 1 < parts {
+                packet.parts_placed += 1;
+                (packet.placement, packet.placed) = (Placement::default(), false);
+            }
             if let Some(slot) = self.from.wire.packets.get_mut(index) {
                 *slot = packet;
             }
@@ -163,8 +172,7 @@ impl Path<'_> {
             let Operation::Write(to, imm) = packet.request.operation else { break };
             let (start, end) = (to.addr, to.addr.saturating_add(packet.request.data.len().into()));
             let overlaps = spans[..candidates].iter().any(|it| start < it.1 && it.0 < end);
-            if overlaps || (packet.placed && candidates > 0) || self.check(&packet.request).is_err()
-            {
+            if overlaps || (packet.placed && candidates > 0) || self.check(packet).is_err() {
                 break;
             }
             spans[candidates] = (start, end);
@@ -179,9 +187,10 @@ impl Path<'_> {
     /// Ends the oldest packet, whose payload is in place.
     fn accept(&mut self, packet: &Packet) {
         self.from.wire.packets.pop_front();
+        let len = packet.request.data.len();
         match packet.request.operation {
-            Operation::Send => self.to.consume_receive(Event::Received(packet.request.data.len())),
-            Operation::Write(_, Some(imm)) => self.to.consume_receive(Event::Immediate(imm)),
+            Operation::Send(imm) => self.to.consume_receive(Success::Sent(len, imm)),
+            Operation::Write(_, Some(imm)) => self.to.consume_receive(Success::Written(len, imm)),
             _ => {}
         }
         self.executed(packet);
@@ -204,7 +213,7 @@ impl Path<'_> {
         }
         let Some(packet) = self.from.wire.fetches.pop_front() else { return };
         self.from.wire.unanswered -= 1;
-        let payload = match self.check(&packet.request) {
+        let payload = match self.check(&packet) {
             Ok(payload) => payload,
             Err(refusal) => return self.refuse(&packet, refusal),
         };
@@ -234,7 +243,7 @@ impl Path<'_> {
     /// Reports the next executed request, unless its acknowledgement has gone with the peer.
     pub(crate) fn report(&mut self) {
         if !self.from.iwarp && matches!(self.to.state, State::Killed | State::Stopped) {
-            self.from.fail_now(Status::RetriesExhausted);
+            self.from.fail_now(Status::RetriesExhausted, None);
         } else {
             self.from.settle();
         }
@@ -254,11 +263,37 @@ impl Path<'_> {
             Data::Registered(span) => self.from.memory.local(span, Access::empty())?,
             Data::Inline { at, .. } => self.from.inline[at as usize..].as_ptr(),
             Data::Buffered { at, .. } => self.from.wire.socket[at as usize..].as_ptr(),
+            Data::List { .. } => return Err(Violation::LocalKey),
         })
     }
 
+    /// One bad span fails a list before any of it is sent.
+    fn check_source(&self, data: Data) -> Result<(), Violation> {
+        data.parts(&self.from.inline).try_for_each(|part| self.source(part).map(drop))
+    }
+
+    /// The part of a SEND or WRITE that is due at `to`. Where a device is free to, it is the last
+    /// that is not in place.
+    fn next_part(
+        &self,
+        packet: &Packet,
+        to: *mut u8,
+        ascending: bool,
+    ) -> Result<Payload, Violation> {
+        let mut parts = packet.request.data.parts(&self.from.inline);
+        let skipped = match self.options.reorder && !ascending {
+            true => parts.clone().count() - 1 - usize::from(packet.parts_placed),
+            false => packet.parts_placed.into(),
+        };
+        let offset: u32 = parts.by_ref().take(skipped).map(Data::len).sum();
+        let part = parts.next().ok_or(Violation::LocalKey)?;
+        let to = to.wrapping_add(offset as usize);
+        Ok(Payload { from: self.source(part)?, to, len: part.len(), ascending })
+    }
+
     /// Runs at every step, so that memory is never touched once it has been deregistered.
-    fn check(&self, request: &Request) -> Result<Payload, Refusal> {
+    fn check(&self, packet: &Packet) -> Result<Payload, Refusal> {
+        let request = &packet.request;
         if let Some(status) = request.doom {
             return Err(Refusal::Injected(status));
         }
@@ -267,35 +302,38 @@ impl Path<'_> {
         let fetch = |at: Remote, needs| -> Result<_, Violation> {
             let Data::Registered(into) = request.data else { return Err(Violation::LocalKey) };
             let into = self.from.memory.local(into, Access::LOCAL_WRITE)?;
-            Ok((self.to.memory.remote(at, len, needs)?.cast_const(), into))
+            let from = self.to.memory.remote(at, len, needs)?.cast_const();
+            Ok(Payload { from, to: into, len, ascending: false })
         };
-        let (from, to) = match request.operation {
+        Ok(match request.operation {
             Operation::Write(to, imm) => {
-                let source = self.source(request.data)?;
+                self.check_source(request.data)?;
                 if imm.is_some() {
                     receive()?;
                 }
-                (source, self.to.memory.remote(to, len, Access::REMOTE_WRITE)?)
+                let to = self.to.memory.remote(to, len, Access::REMOTE_WRITE)?;
+                let capabilities = self.to.limits.capabilities;
+                self.next_part(packet, to, capabilities.contains(Capabilities::IN_ORDER_PLACEMENT))?
             }
-            Operation::Send => {
-                let (source, into) = (self.source(request.data)?, *receive()?);
+            Operation::Send(_) => {
+                self.check_source(request.data)?;
+                let into = *receive()?;
                 if len > into.len {
                     return Err(Violation::ReceiveTooShort.into());
                 }
-                (source, self.to.memory.local(into, Access::LOCAL_WRITE).map_err(Refusal::Receive)?)
+                let to = self.to.memory.local(into, Access::LOCAL_WRITE);
+                self.next_part(packet, to.map_err(Refusal::Receive)?, false)?
             }
             Operation::Read(at) => fetch(at, Access::REMOTE_READ)?,
             Operation::Atomic(at, _) => fetch(at, Access::REMOTE_ATOMIC)?,
-        };
-        let ascending = matches!(request.operation, Operation::Write(..))
-            && self.to.limits.capabilities.contains(Capabilities::IN_ORDER_PLACEMENT);
-        Ok(Payload { from, to, len, ascending })
+        })
     }
 
     fn refuse(&mut self, packet: &Packet, refusal: Refusal) {
         use Violation::{LocalBounds, LocalKey, LocalRights, ReceiveTooShort, ReceiverNotReady};
+        let culprit = Some(Work::Request(packet.ticket));
         let (at_requester, at_responder) = match refusal {
-            Refusal::Injected(status) => return self.from.fail(status),
+            Refusal::Injected(status) => return self.from.fail_at(status, culprit),
             Refusal::Receive(violation) => {
                 self.to.blame(violation);
                 (Status::RemoteOperation, Status::LocalProtection)
@@ -304,19 +342,19 @@ impl Path<'_> {
                 self.from.blame(violation);
                 match violation {
                     LocalKey | LocalBounds | LocalRights => {
-                        return self.from.fail(Status::LocalProtection);
+                        return self.from.fail_at(Status::LocalProtection, culprit);
                     }
                     ReceiverNotReady if !self.from.iwarp => {
-                        return self.from.fail(Status::ReceiverNotReady);
+                        return self.from.fail_at(Status::ReceiverNotReady, culprit);
                     }
                     ReceiveTooShort => (Status::RemoteInvalidRequest, Status::LocalLength),
                     _ => (Status::RemoteAccess, Status::Flushed),
                 }
             }
         };
-        self.to.fail(at_responder);
+        self.to.fail_at(at_responder, (at_responder != Status::Flushed).then_some(Work::Receive));
         if !self.from.iwarp {
-            self.from.fail(at_requester);
+            self.from.fail_at(at_requester, culprit);
         } else if !packet.request.operation.fetches() {
             // The sender sees success, and later the dropped connection.
             self.executed(packet);

@@ -6,15 +6,19 @@ use core::mem;
 
 use heapless::Deque;
 use immring_core::provider::{
-    Capabilities, Event, Fault, Flags, Limits, Local, Source, Status, Ticket,
+    self, Capabilities, Completion, Event, Fault, Flags, Gather, Imm, Limits, Local, Report,
+    ShapeError, Shapes, Source, Status, Ticket, Work,
 };
 
 use crate::delivery::Wire;
 use crate::memory::Memory;
-use crate::send_queue::{Data, INLINE_BYTES, MAX_DEPTH, Operation, Request, SendQueue};
+use crate::send_queue::{
+    Data, INLINE_BYTES, MAX_DEPTH, Operation, Request, SPAN_BYTES, SendQueue, pack,
+};
 use crate::{Counters, Error, Options, Transport, Violation};
 
 const MAX_RECV_DEPTH: usize = 256;
+const MAX_GATHER: u32 = 32;
 const MAX_COMPLETIONS: usize = MAX_DEPTH + MAX_RECV_DEPTH;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +28,14 @@ pub(crate) enum State {
     /// Gone, without its owner knowing.
     Killed,
     Stopped,
+}
+
+/// What a completion says. The numbers are lengths.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Success {
+    Finished(Ticket),
+    Sent(u32, Option<Imm>),
+    Written(u32, Imm),
 }
 
 /// Faults that a test has asked for.
@@ -55,10 +67,10 @@ pub(crate) struct Endpoint {
     inline_slot: u32,
     /// Receives that are posted, or consumed and not yet polled.
     receives_unpolled: u32,
-    completions: Deque<Event, MAX_COMPLETIONS>,
+    completions: Deque<Success, MAX_COMPLETIONS>,
     completion_depth: usize,
     /// Errors follow `completions`, and cannot overrun it: first the cause, then the flushes.
-    failure: Option<Status>,
+    failure: Option<(Status, Option<Work>)>,
     flushes: u32,
 }
 
@@ -117,19 +129,62 @@ impl Endpoint {
         let data = match local {
             Source::Registered(span) => Data::Registered(span),
             Source::Inline(bytes) => {
-                let at = self.inline_slot * self.limits.max_inline;
-                self.inline_slot = (self.inline_slot + 1) % self.limits.send_depth;
+                let at = self.take_inline_slot();
                 self.inline[at as usize..][..bytes.len()].copy_from_slice(bytes);
                 self.counters.inlined += u64::from(!bytes.is_empty());
                 Data::Inline { at, len: bytes.len() as u32 }
             }
         };
+        self.enqueue(operation, data, flags);
+    }
+
+    pub(crate) fn shapes(&self) -> Shapes {
+        let has_immediates = self.limits.capabilities.contains(Capabilities::IMMEDIATE);
+        Shapes::new(
+            (self.limits.max_inline / SPAN_BYTES as u32).clamp(1, MAX_GATHER),
+            has_immediates,
+        )
+    }
+
+    pub(crate) fn post_request(
+        &mut self,
+        request: provider::Request<'_>,
+    ) -> Result<(), ShapeError> {
+        let len = request.check(self.limits, self.shapes())?;
+        let provider::Request { to, imm, flags, .. } = request;
+        let operation = to.map_or(Operation::Send(imm), |to| Operation::Write(to, imm));
+        match request.from {
+            Gather::Inline(bytes) => self.post(operation, Source::Inline(bytes), flags),
+            Gather::List([]) => self.post(operation, Source::Inline(&[]), flags),
+            Gather::List(&[span]) => self.post(operation, Source::Registered(span), flags),
+            Gather::List(spans) => self.post_list(operation, spans, len, flags),
+        }
+        Ok(())
+    }
+
+    fn post_list(&mut self, operation: Operation, spans: &[Local], len: u32, flags: Flags) {
+        if let Err(violation) = self.check_request(operation, Source::Inline(&[]), flags) {
+            return self.refuse(violation);
+        }
+        let at = self.take_inline_slot();
+        for (place, &span) in self.inline[at as usize..].as_chunks_mut().0.iter_mut().zip(spans) {
+            *place = pack(span);
+        }
+        self.enqueue(operation, Data::List { at, spans: spans.len() as u32, len }, flags);
+    }
+
+    fn take_inline_slot(&mut self) -> u32 {
+        let next = (self.inline_slot + 1) % self.limits.send_depth;
+        mem::replace(&mut self.inline_slot, next) * self.limits.max_inline
+    }
+
+    fn enqueue(&mut self, operation: Operation, data: Data, flags: Flags) {
         let nth = self.counters.requests();
         let doom = self.faults.request.filter(|&(doomed, _)| doomed == nth).map(|it| it.1);
         *match operation {
             Operation::Write(_, None) => &mut self.counters.writes,
             Operation::Write(_, Some(_)) => &mut self.counters.immediates,
-            Operation::Send => &mut self.counters.sends,
+            Operation::Send(_) => &mut self.counters.sends,
             Operation::Read(_) => &mut self.counters.reads,
             Operation::Atomic(..) => &mut self.counters.atomics,
         } += 1;
@@ -169,6 +224,8 @@ impl Endpoint {
         } else if into.len == 0 {
             self.refuse(Violation::EmptyReceive);
         } else if self.state == State::Failed {
+            // It is kept only to be named in its flush.
+            _ = self.receives.push_back(into);
             self.flush_late(1);
         } else if self.receives_unpolled < self.limits.recv_depth
             && self.receives.push_back(into).is_ok()
@@ -202,19 +259,37 @@ impl Endpoint {
         })
     }
 
-    pub(crate) fn poll(&mut self) -> Option<Event> {
-        if let Some(event) = self.completions.pop_front() {
+    pub(crate) fn poll(&mut self, queue: u32) -> Option<Report> {
+        if let Some(success) = self.completions.pop_front() {
+            let (event, len, imm) = match success {
+                Success::Finished(ticket) => (Event::Finished(ticket), 0, None),
+                Success::Sent(len, imm) => (Event::Received(len), len, imm),
+                Success::Written(len, imm) => (Event::Immediate(imm), len, None),
+            };
             match event {
                 Event::Finished(_) => self.sends.report_polled(),
                 _ => self.receives_unpolled -= 1,
             }
-            return Some(event);
+            return Some(Report::of_success(Completion { queue, event }, len, imm));
         }
-        if let Some(status) = self.failure.take() {
-            return Some(Event::Failed(status));
-        }
-        self.flushes = self.flushes.checked_sub(1)?;
-        Some(Event::Failed(Status::Flushed))
+        let (status, culprit) = self.failure.take().or_else(|| {
+            self.flushes = self.flushes.checked_sub(1)?;
+            Some((Status::Flushed, None))
+        })?;
+        let failed = match (culprit, status) {
+            (Some(Work::Request(ticket)), _) => self.sends.fail(Some(ticket)).map(Work::Request),
+            (Some(Work::Receive), _) => self.fail_receive(),
+            (None, Status::Flushed | Status::RetriesExhausted) => {
+                self.sends.fail(None).map(Work::Request).or_else(|| self.fail_receive())
+            }
+            // What broke a rule was never queued.
+            (None, _) => None,
+        };
+        Some(Report::of_failure(Completion { queue, event: Event::Failed(status) }, failed, 0))
+    }
+
+    fn fail_receive(&mut self) -> Option<Work> {
+        self.receives.pop_front().map(|_| Work::Receive)
     }
 
     pub(crate) fn can_settle(&self) -> bool {
@@ -226,25 +301,25 @@ impl Endpoint {
         let index = self.sends.next_to_settle(self.iwarp);
         let ticket = index.and_then(|it| self.sends.settle(it, self.iwarp, self.signal_all));
         if let Some(ticket) = ticket {
-            self.complete(Event::Finished(ticket));
+            self.complete(Success::Finished(ticket));
         }
     }
 
-    pub(crate) fn consume_receive(&mut self, event: Event) {
+    pub(crate) fn consume_receive(&mut self, arrival: Success) {
         self.receives.pop_front();
         self.counters.receives_consumed += 1;
-        self.complete(event);
+        self.complete(arrival);
     }
 
-    fn complete(&mut self, event: Event) {
+    fn complete(&mut self, success: Success) {
         if self.completions.len() < self.completion_depth
-            && self.completions.push_back(event).is_ok()
+            && self.completions.push_back(success).is_ok()
         {
             self.counters.completions += 1;
             self.wake();
         } else {
             self.blame(Violation::CompletionQueueOverrun);
-            self.fail_now(Status::Overrun);
+            self.fail_now(Status::Overrun, None);
         }
     }
 
@@ -269,13 +344,18 @@ impl Endpoint {
 
     /// Fails the queue pair, after reporting what has succeeded.
     pub(crate) fn fail(&mut self, status: Status) {
+        self.fail_at(status, None);
+    }
+
+    /// The same, over one request or receive.
+    pub(crate) fn fail_at(&mut self, status: Status, culprit: Option<Work>) {
         while self.state == State::Ready && self.can_settle() {
             self.settle();
         }
-        self.fail_now(status);
+        self.fail_now(status, culprit);
     }
 
-    pub(crate) fn fail_now(&mut self, status: Status) {
+    pub(crate) fn fail_now(&mut self, status: Status, culprit: Option<Work>) {
         if self.state != State::Ready {
             return;
         }
@@ -283,7 +363,7 @@ impl Endpoint {
         let outstanding = self.sends.outstanding() + self.receives.len() as u32;
         // With nothing to flush, a queue pair ends in silence.
         if outstanding > 0 || status != Status::Flushed {
-            self.failure = Some(status);
+            self.failure = Some((status, culprit));
             self.flushes = outstanding.saturating_sub(1);
             self.wake();
         }

@@ -4,7 +4,7 @@ use core::cell::RefCell;
 
 use immring_core::provider::{
     Atomic, Completion, CompletionQueue, Fault, Flags, Imm, Limits, Local, QueuePair, Remote,
-    Source, Ticket,
+    Report, Request, ShapeError, Shapes, Source, Ticket,
 };
 
 use crate::endpoint::State;
@@ -78,7 +78,7 @@ unsafe impl<F: SharedFabric> QueuePair for SimQueuePair<F> {
     }
 
     unsafe fn send(&mut self, from: Source<'_>, flags: Flags) {
-        self.post(Operation::Send, from, flags);
+        self.post(Operation::Send(None), from, flags);
     }
 
     unsafe fn read(&mut self, from: Remote, into: Local, flags: Flags) {
@@ -89,12 +89,24 @@ unsafe impl<F: SharedFabric> QueuePair for SimQueuePair<F> {
         self.post(Operation::Atomic(at, operation), Source::Registered(into), flags);
     }
 
+    fn shapes(&self) -> Shapes {
+        self.fabric.with(|fabric| fabric.end(self.side).shapes())
+    }
+
+    unsafe fn post_request(&mut self, request: Request<'_>) -> Result<(), ShapeError> {
+        self.fabric.with(|fabric| fabric.end_mut(self.side).post_request(request))
+    }
+
     unsafe fn post_recv(&mut self, into: Local) {
         self.fabric.with(|fabric| fabric.end_mut(self.side).post_recv(into));
     }
 
     unsafe fn retire(&mut self, ticket: Ticket) -> u32 {
         self.fabric.with(|fabric| fabric.end_mut(self.side).retire(ticket))
+    }
+
+    fn position_of(&self, ticket: Ticket) -> Option<u32> {
+        self.fabric.with(|fabric| fabric.end(self.side).sends.position_of(ticket))
     }
 
     fn ring(&mut self) -> Result<(), Fault> {
@@ -125,9 +137,13 @@ impl<F: SharedFabric> Drop for SimQueuePair<F> {
 // among threads orders the two.
 unsafe impl<F: SharedFabric> CompletionQueue for SimCompletionQueue<F> {
     fn poll(&mut self) -> Option<Completion> {
+        self.poll_report().map(|report| report.completion)
+    }
+
+    fn poll_report(&mut self) -> Option<Report> {
         self.fabric.with(|fabric| {
-            let event = fabric.end_mut(self.side).poll()?;
-            Some(Completion { queue: fabric.id(self.side), event })
+            let queue = fabric.id(self.side);
+            fabric.end_mut(self.side).poll(queue)
         })
     }
 

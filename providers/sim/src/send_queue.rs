@@ -8,11 +8,13 @@ use immring_core::provider::{Atomic, Flags, Imm, Local, Remote, Status, Ticket};
 pub(crate) const MAX_DEPTH: usize = 128;
 /// Shared out among the slots of a send queue.
 pub(crate) const INLINE_BYTES: usize = 8192;
+/// As on rxe, a span of a list takes the place of this many inline bytes.
+pub(crate) const SPAN_BYTES: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Operation {
     Write(Remote, Option<Imm>),
-    Send,
+    Send(Option<Imm>),
     Read(Remote),
     Atomic(Remote, Atomic),
 }
@@ -33,6 +35,12 @@ pub(crate) enum Data {
         at: u32,
         len: u32,
     },
+    /// Several spans, whose list is in the send queue's inline bytes.
+    List {
+        at: u32,
+        spans: u32,
+        len: u32,
+    },
     /// In the socket buffer, where it outlives its request.
     Buffered {
         at: u32,
@@ -45,9 +53,31 @@ impl Data {
         match self {
             Self::Registered(Local { len, .. })
             | Self::Inline { len, .. }
+            | Self::List { len, .. }
             | Self::Buffered { len, .. } => len,
         }
     }
+
+    /// Its contiguous parts, in order. There is at least one.
+    pub(crate) fn parts(self, inline: &[u8]) -> impl Iterator<Item = Self> + Clone {
+        let (whole, list) = match self {
+            Self::List { at, spans, .. } => {
+                (None, &inline[at as usize..].as_chunks().0[..spans as usize])
+            }
+            whole => (Some(whole), &[][..]),
+        };
+        whole.into_iter().chain(list.iter().map(|&bytes| Self::Registered(unpack(bytes))))
+    }
+}
+
+/// A span as it lies in a list.
+pub(crate) fn pack(span: Local) -> [u8; SPAN_BYTES] {
+    (u128::from(span.addr) << 64 | u128::from(span.len) << 32 | u128::from(span.key)).to_ne_bytes()
+}
+
+fn unpack(bytes: [u8; SPAN_BYTES]) -> Local {
+    let packed = u128::from_ne_bytes(bytes);
+    Local { addr: (packed >> 64) as u64, len: (packed >> 32) as u32, key: packed as u32 }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +90,8 @@ enum Progress {
     Reported(u32),
     /// Its ticket has come back.
     Retired,
+    /// The subject of a failure or a flush.
+    Failed,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -196,6 +228,21 @@ impl SendQueue {
             *cursor -= finished;
         }
         Some(finished as u32)
+    }
+
+    /// Ends the request of `ticket` in failure, or else the oldest that has yet to end.
+    pub(crate) fn fail(&mut self, ticket: Option<Ticket>) -> Option<Ticket> {
+        let is_open = |&index: &usize| {
+            matches!(self.progress(index), Some(Progress::Pending | Progress::Executed))
+                && ticket.is_none_or(|ticket| self.index(ticket) == index)
+        };
+        let index = (self.settled..self.rung).find(is_open)?;
+        self.set(index, Progress::Failed);
+        Some(self.ticket(index))
+    }
+
+    pub(crate) fn position_of(&self, ticket: Ticket) -> Option<u32> {
+        Some(self.index(ticket) as u32).filter(|&index| index < self.unfinished())
     }
 
     fn ticket(&self, index: usize) -> Ticket {

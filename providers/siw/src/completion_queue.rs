@@ -3,7 +3,7 @@
 use core::sync::atomic::{Ordering, fence};
 
 use immring_core::layout::siw::{CqControl, Cqe, flag, opcode, status};
-use immring_core::provider::{self, Completion, Event, Fault, Status, Ticket};
+use immring_core::provider::{self, Completion, Event, Fault, Report, Status, Ticket, Work};
 
 use crate::ring::LiveRing;
 use crate::{BadDescription, CompletionQueueDescription};
@@ -45,12 +45,9 @@ impl<O> CompletionQueue<O> {
     pub fn into_parts(self) -> (CompletionQueueDescription, O) {
         (self.description(), self.owner)
     }
-}
 
-// SAFETY: the kernel writes payload and entry before the valid flag, which `poll` acquires.
-unsafe impl<O> provider::CompletionQueue for CompletionQueue<O> {
-    #[inline]
-    fn poll(&mut self) -> Option<Completion> {
+    #[inline(always)]
+    fn take(&mut self) -> Option<Cqe> {
         let flags = self.ring.flags(self.polled);
         if u16::from(flags.load(Ordering::Acquire)) & flag::VALID == 0 {
             return None;
@@ -59,7 +56,26 @@ unsafe impl<O> provider::CompletionQueue for CompletionQueue<O> {
         let entry = unsafe { self.ring.slot(self.polled).read() };
         flags.store(0, Ordering::Release);
         self.polled = self.polled.wrapping_add(1);
+        Some(entry)
+    }
+}
+
+// SAFETY: the kernel writes payload and entry before the valid flag, which `poll` acquires.
+unsafe impl<O> provider::CompletionQueue for CompletionQueue<O> {
+    #[inline]
+    fn poll(&mut self) -> Option<Completion> {
+        let entry = self.take()?;
         Some(Completion { queue: entry.queue.get() as u32, event: event(&entry) })
+    }
+
+    fn poll_report(&mut self) -> Option<Report> {
+        let entry = self.take()?;
+        let completion = Completion { queue: entry.queue.get() as u32, event: event(&entry) };
+        let failed = (entry.status != status::SUCCESS).then(|| match entry.opcode {
+            opcode::RECEIVE => Work::Receive,
+            _ => Work::Request(Ticket(entry.id.get() as u32)),
+        });
+        Some(Report::of_failure(completion, failed, 0))
     }
 
     #[inline]

@@ -56,6 +56,12 @@ impl Progress {
         newly
     }
 
+    /// How many unfinished requests precede that of `ticket`, if it is unfinished itself.
+    pub(crate) fn position_of(&self, Ticket(ticket): Ticket) -> Option<u32> {
+        let before = (ticket.wrapping_sub(self.finished << 1) >> 1).checked_sub(1)?;
+        (before < self.past_finished(self.posted)).then_some(before)
+    }
+
     /// Whether a queue of this depth can be in this state.
     pub(crate) fn fits(&self, depth: u32) -> bool {
         let unfinished = self.past_finished(self.posted);

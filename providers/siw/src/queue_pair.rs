@@ -2,9 +2,10 @@
 
 use core::sync::atomic::{Ordering, fence};
 
-use immring_core::layout::siw::{MAX_INLINE, RecvWqe, Segment, SendWqe, flag, opcode};
+use immring_core::layout::siw::{MAX_GATHER, MAX_INLINE, RecvWqe, Segment, SendWqe, flag, opcode};
 use immring_core::provider::{
-    self, Capabilities, Fault, Flags, Imm, Limits, Local, Remote, Source, Ticket,
+    self, Capabilities, Fault, Flags, Gather, Imm, Limits, Local, Remote, Request, ShapeError,
+    Shapes, Source, Ticket,
 };
 use zerocopy::FromZeros;
 
@@ -14,6 +15,9 @@ use crate::{BadDescription, Progress, QueuePairDescription};
 /// From one page up, siw lends an unsignalled request's pages to TCP, which may read them long
 /// after later requests have completed. It copies a signalled one. No page is smaller than this.
 const LENT_FROM: u32 = 4096;
+
+/// Where a SEND goes.
+const NOWHERE: Remote = Remote { addr: 0, key: 0 };
 
 /// The system calls behind a [`QueuePair`]. An error is an `errno`.
 pub trait Doorbell {
@@ -111,47 +115,82 @@ impl<D> QueuePair<D> {
     /// The posting rules.
     #[inline(always)]
     unsafe fn post(&mut self, opcode: u8, payload: Source<'_>, at: Remote, flags: Flags) {
+        let slot = self.send.slot(self.progress.posted);
+        // SAFETY: the kernel fetches a request before it reports it, so with fewer than
+        // `send_depth` unfinished this slot is free, and only its flags are being read. Inline
+        // bytes are at most `MAX_INLINE`.
+        unsafe {
+            let (span, bits) = match payload {
+                // The kernel reads the first segment of a READ even if there is none.
+                Source::Inline([]) | Source::Registered(Local { len: 0, .. }) => {
+                    (Segment::new_zeroed(), 0)
+                }
+                Source::Inline(bytes) => {
+                    let inline = (&raw mut (*slot).inline).cast::<u8>();
+                    inline.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+                    let len = (bytes.len() as u32).into();
+                    (Segment { len, ..Segment::new_zeroed() }, flag::INLINE)
+                }
+                Source::Registered(span) => (segment(span), against_lending(span.len)),
+            };
+            (*slot).segments = u8::from(span.len != 0);
+            (*slot).segment = span;
+            self.publish(opcode, bits, at, flags);
+        }
+    }
+
+    /// The same for spans that add up to `len`.
+    ///
+    /// # Safety
+    ///
+    /// The posting rules, and there are at most [`MAX_GATHER`] spans.
+    unsafe fn post_list(
+        &mut self,
+        opcode: u8,
+        spans: &[Local],
+        len: u32,
+        at: Remote,
+        flags: Flags,
+    ) {
+        let (slot, mut count) = (self.send.slot(self.progress.posted), 0);
+        // SAFETY: as in `post`. The other segments follow the first, in place of inline bytes.
+        unsafe {
+            let segments = &raw mut (*slot).segment;
+            segments.write(Segment::new_zeroed());
+            for &span in spans.iter().filter(|span| span.len != 0) {
+                segments.add(usize::from(count)).write(segment(span));
+                count += 1;
+            }
+            (*slot).segments = count;
+            self.publish(opcode, against_lending(len), at, flags);
+        }
+    }
+
+    /// Completes the next slot, and passes it to the kernel with at least the flags in `bits`.
+    ///
+    /// # Safety
+    ///
+    /// The slot is free, and has its payload.
+    #[inline(always)]
+    unsafe fn publish(&mut self, opcode: u8, mut bits: u16, at: Remote, flags: Flags) {
         let position = self.progress.posted;
         let slot = self.send.slot(position);
         let is_read = opcode == opcode::READ;
         let Ticket(ticket) = self.progress.post(is_read);
-        let mut bits = flag::VALID;
         if is_read || flags.contains(Flags::SIGNALLED) {
             bits |= flag::SIGNALLED;
         }
         if flags.contains(Flags::FENCE) {
             bits |= flag::FENCE;
         }
-        // SAFETY: the kernel fetches a request before it reports it, so with fewer than
-        // `send_depth` unfinished this slot is free, and only its flags are being read. Inline
-        // bytes are at most `MAX_INLINE`.
+        // SAFETY: the caller's promise.
         unsafe {
-            let span = match payload {
-                // The kernel reads the first segment of a READ even if there is none.
-                Source::Inline([]) | Source::Registered(Local { len: 0, .. }) => {
-                    Segment::new_zeroed()
-                }
-                Source::Inline(bytes) => {
-                    bits |= flag::INLINE;
-                    let inline = (&raw mut (*slot).inline).cast::<u8>();
-                    inline.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-                    Segment { len: (bytes.len() as u32).into(), ..Segment::new_zeroed() }
-                }
-                Source::Registered(span) => {
-                    if span.len >= LENT_FROM {
-                        bits |= flag::SIGNALLED;
-                    }
-                    segment(span)
-                }
-            };
             (*slot).id = u64::from(ticket).into();
-            (*slot).segments = u8::from(span.len != 0);
             (*slot).opcode = opcode;
             (*slot).remote_key = at.key.into();
             (*slot).remote_addr = at.addr.into();
-            (*slot).segment = span;
         }
-        self.send.flags(position).store(bits, Ordering::Release);
+        self.send.flags(position).store(bits | flag::VALID, Ordering::Release);
     }
 
     /// Whether the kernel has yet to fetch the request before this batch. It then goes on to the
@@ -195,13 +234,32 @@ unsafe impl<D: Doorbell> provider::QueuePair for QueuePair<D> {
     #[inline]
     unsafe fn send(&mut self, from: Source<'_>, flags: Flags) {
         // SAFETY: the caller's duty.
-        unsafe { self.post(opcode::SEND, from, Remote { addr: 0, key: 0 }, flags) }
+        unsafe { self.post(opcode::SEND, from, NOWHERE, flags) }
     }
 
     #[inline]
     unsafe fn read(&mut self, from: Remote, into: Local, flags: Flags) {
         // SAFETY: the caller's duty.
         unsafe { self.post(opcode::READ, Source::Registered(into), from, flags) }
+    }
+
+    fn shapes(&self) -> Shapes {
+        Shapes::new(MAX_GATHER, false)
+    }
+
+    unsafe fn post_request(&mut self, request: Request<'_>) -> Result<(), ShapeError> {
+        let len = request.check(self.limits, self.shapes())?;
+        let (opcode, at) = request.to.map_or((opcode::SEND, NOWHERE), |to| (opcode::WRITE, to));
+        // SAFETY: the payload has just been checked, and the rest is the caller's duty.
+        unsafe {
+            match request.from {
+                Gather::Inline(bytes) => {
+                    self.post(opcode, Source::Inline(bytes), at, request.flags)
+                }
+                Gather::List(spans) => self.post_list(opcode, spans, len, at, request.flags),
+            }
+        }
+        Ok(())
     }
 
     #[inline]
@@ -219,6 +277,10 @@ unsafe impl<D: Doorbell> provider::QueuePair for QueuePair<D> {
     #[inline]
     unsafe fn retire(&mut self, ticket: Ticket) -> u32 {
         self.progress.retire(ticket)
+    }
+
+    fn position_of(&self, ticket: Ticket) -> Option<u32> {
+        self.progress.position_of(ticket)
     }
 
     #[inline]
@@ -240,6 +302,12 @@ unsafe impl<D: Doorbell> provider::QueuePair for QueuePair<D> {
         }
         Ok(())
     }
+}
+
+/// The flag that keeps siw from [lending](LENT_FROM) a payload of `len` bytes.
+#[inline]
+fn against_lending(len: u32) -> u16 {
+    if len >= LENT_FROM { flag::SIGNALLED } else { 0 }
 }
 
 #[inline]

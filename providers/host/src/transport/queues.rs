@@ -10,7 +10,7 @@ use std::fmt;
 use immring_core::provider::Padded;
 use immring_core::provider::{
     Atomic, Completion, CompletionQueue, Direction, Fault, Flags, Imm, Limits, Local, Page,
-    QueuePair, Remote, Source, Ticket,
+    QueuePair, Remote, Report, Request, ShapeError, Shapes, Source, Ticket,
 };
 use immring_verbs::{DeviceCq, DeviceQp};
 
@@ -233,6 +233,15 @@ unsafe impl QueuePair for AnyQp {
         unsafe { self.0.erased_mut().atomic(operation, at, into, flags) }
     }
 
+    fn shapes(&self) -> Shapes {
+        self.0.erased().shapes()
+    }
+
+    unsafe fn post_request(&mut self, request: Request<'_>) -> Result<(), ShapeError> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.0.erased_mut().post_request(request) }
+    }
+
     #[inline(always)]
     unsafe fn post_recv(&mut self, into: Local) {
         // SAFETY: passed on to the caller.
@@ -249,6 +258,10 @@ unsafe impl QueuePair for AnyQp {
     unsafe fn retire(&mut self, ticket: Ticket) -> u32 {
         // SAFETY: passed on to the caller.
         unsafe { dispatch!(&mut self.0, Qp::erased_mut, |qp| qp.retire(ticket)) }
+    }
+
+    fn position_of(&self, ticket: Ticket) -> Option<u32> {
+        self.0.erased().position_of(ticket)
     }
 
     #[inline(always)]
@@ -306,6 +319,10 @@ unsafe impl CompletionQueue for AnyCq {
     #[inline(always)]
     fn poll(&mut self) -> Option<Completion> {
         dispatch!(&mut self.0, Cq::erased_mut, |cq| cq.poll())
+    }
+
+    fn poll_report(&mut self) -> Option<Report> {
+        self.0.erased_mut().poll_report()
     }
 
     #[inline(always)]

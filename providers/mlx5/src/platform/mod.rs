@@ -6,7 +6,7 @@ mod native;
 use core::ptr::NonNull;
 
 use immring_core::layout::mlx5::BLOCK_BYTES;
-use immring_core::provider::Fault;
+use immring_core::provider::{Fault, Status};
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64"))]
 pub use native::Native;
 use volatile::VolatilePtr;
@@ -42,6 +42,13 @@ pub unsafe trait Platform {
     /// Keeps earlier stores, write-combined ones included, before any later store: to a register,
     /// or the one that lets another thread at the register.
     fn flush_writes(&self);
+
+    /// Hears of each failure that a completion queue reports, with the code that only the vendor
+    /// can explain. A link keeps the status alone, so this is the place to log the rest.
+    #[inline(always)]
+    fn note_failure(&self, queue_pair: u32, status: Status, vendor_syndrome: u8) {
+        let _ = (queue_pair, status, vendor_syndrome);
+    }
 
     /// Writes eight bytes to a register. `word` holds them in memory order: do not swap it.
     ///

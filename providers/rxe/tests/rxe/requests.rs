@@ -110,7 +110,7 @@ fn receives_take_effect_at_once_across_the_wrap() {
         let next = kernel.start.wrapping_add(len);
         let words = [(16, len), (20, len), (28, 1), (48, len), (52, HERE.key)];
         let slot = kernel.recv.slot(next.wrapping_sub(1));
-        assert_eq!(kernel.recv.get(slot, 56), entry(56, &words, &[(40, HERE.addr)]));
+        assert_eq!(kernel.recv.get(slot, 56), entry(56, &words, &[(0, u64::MAX), (40, HERE.addr)]));
         assert_eq!(kernel.recv.word(PRODUCER), next % 4);
     }
     assert_eq!(kernel.calls.count.get(), 0);

@@ -1,4 +1,4 @@
-use immring_core::provider::{Fault, Flags, Local, QueuePair as _, Source};
+use immring_core::provider::{Fault, Flags, Gather, Local, QueuePair as _, Request, Source};
 use immring_siw::{BadDescription, QueuePair, QueuePairDescription};
 
 use crate::kernel::{Fetched, HERE, Kernel, SLOTS, THERE};
@@ -61,6 +61,16 @@ fn whatever_tcp_could_borrow_is_signalled() {
         let from = Source::Registered(Local { len, ..HERE });
         assert_eq!(fetch(|qp| unsafe { qp.send(from, Flags::empty()) }).flags, flags);
         assert_eq!(fetch(|qp| unsafe { qp.write(from, THERE, None, Flags::empty()) }).flags, flags);
+    }
+}
+
+#[test]
+fn a_list_that_tcp_could_borrow_is_signalled_by_its_total() {
+    for (last, flags) in [(95, 1), (96, 1 | 4)] {
+        let spans = [0, 4000, 0, last].map(|len| Local { len, ..HERE });
+        let request = Request::send(Gather::List(&spans), None, Flags::empty());
+        let send = fetch(|qp| unsafe { qp.post_request(request) }.unwrap());
+        assert_eq!((send.flags, send.segments, send.segment), (flags, 2, spans[1]));
     }
 }
 
