@@ -32,6 +32,7 @@
 #![warn(clippy::missing_errors_doc)]
 #![allow(clippy::result_large_err, reason = "a refused transfer comes back without an allocation")]
 
+mod address;
 mod config;
 mod error;
 
@@ -46,6 +47,7 @@ pub mod transport;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use address::resolve;
 pub use config::{Config, Wait};
 pub use connection::Interest;
 pub use connection::transfer::{Domain, Region};

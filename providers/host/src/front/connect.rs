@@ -5,9 +5,10 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 
 use super::descriptor;
+use crate::address::resolve_any;
 use crate::connection::Handshake;
 use crate::reactor::{Deadline, wait_readable};
-use crate::{Channel, Config, Error, ErrorKind, Result};
+use crate::{Channel, Config, Result};
 
 /// A connection being made, for an event loop. Call [`try_finish`](Self::try_finish) at once, and
 /// again whenever the descriptor is readable. The channel keeps the same descriptor.
@@ -26,7 +27,7 @@ impl Connecting {
         Handshake::dial(address, config, None).map(Self)
     }
 
-    /// Yields the channel, or [`ErrorKind::WouldBlock`]. Anything else is final.
+    /// Yields the channel, or [`ErrorKind::WouldBlock`](crate::ErrorKind::WouldBlock). Anything else is final.
     ///
     /// # Errors
     ///
@@ -57,21 +58,7 @@ pub(super) fn first_of<T>(
     addresses: impl ToSocketAddrs,
     mut attempt: impl FnMut(SocketAddr) -> Result<T>,
 ) -> Result<T> {
-    let mut result = Err(no_address());
-    for address in addresses.to_socket_addrs().map_err(unresolved)? {
-        result = attempt(address);
-        if result.is_ok() {
-            break;
-        }
-    }
-    result
-}
-
-pub(super) fn no_address() -> Error {
-    unresolved(std::io::Error::other("the name has no address"))
-}
-
-pub(super) fn unresolved(cause: std::io::Error) -> Error {
-    Error::new(ErrorKind::InvalidConfig, cause)
-        .during("resolve the address, which must be host:port or [v6]:port")
+    let mut addresses = resolve_any(addresses)?;
+    let last = addresses.pop().expect("there is at least one");
+    addresses.into_iter().find_map(|it| attempt(it).ok()).map_or_else(|| attempt(last), Ok)
 }

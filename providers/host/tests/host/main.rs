@@ -3,6 +3,7 @@
 #[macro_use]
 mod rig;
 
+mod addresses;
 mod allocation;
 #[cfg(feature = "tokio")]
 mod asynchronous;

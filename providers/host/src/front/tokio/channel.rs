@@ -14,9 +14,9 @@ use tokio::net::{ToSocketAddrs, lookup_host};
 use tokio::task::{coop, spawn_blocking};
 
 use super::{reactor_error, register};
+use crate::address::{as_text, collect, resolve};
 use crate::connection::{Attempt, Call, Obstacle};
 use crate::front::channel::total_len;
-use crate::front::connect::{no_address, unresolved};
 use crate::front::shared::{Line, Locked, Place, SharedChannel, Waiters};
 use crate::reactor::Reactor;
 use crate::{AbortHandle, Config, Connecting, Error, Result, SharedMessage, SharedSlot};
@@ -59,8 +59,15 @@ impl Channel {
     /// See [`Channel::connect`](crate::Channel::connect).
     pub async fn connect(address: impl ToSocketAddrs, config: &Config) -> Result<Self> {
         config.require_wakeups()?;
-        let mut result = Err(no_address());
-        for address in lookup_host(address).await.map_err(unresolved)? {
+        let addresses = match as_text(&address).map(str::to_owned) {
+            Some(text) if text.parse::<SocketAddr>().is_ok() => resolve(&text, None)?,
+            Some(text) => spawn_blocking(move || resolve(&text, None))
+                .await
+                .map_err(|cause| Error::os("resolve the address", cause))??,
+            None => collect(lookup_host(address).await)?,
+        };
+        let mut result = Err(Error::WOULD_BLOCK);
+        for address in addresses {
             result = dial(address, config).await;
             if result.is_ok() {
                 break;
