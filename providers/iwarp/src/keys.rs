@@ -43,6 +43,8 @@ pub enum Denied {
 pub struct KeySlot {
     start: *mut u8,
     len: usize,
+    /// The first byte on the wire.
+    addr: u64,
     /// Zero while the slot is free.
     key: u32,
     access: Access,
@@ -51,7 +53,7 @@ pub struct KeySlot {
 impl KeySlot {
     /// A free slot.
     pub const EMPTY: Self =
-        Self { start: ptr::null_mut(), len: 0, key: 0, access: Access::empty() };
+        Self { start: ptr::null_mut(), len: 0, addr: 0, key: 0, access: Access::empty() };
 }
 
 // SAFETY: a slot only holds the pointer. Whoever registered it vouches for its use.
@@ -61,21 +63,26 @@ unsafe impl Sync for KeySlot {}
 
 /// The registrations of one protection domain, which any number of connections can share.
 ///
-/// A byte's address on the wire is its address for the CPU, and one key serves as both local and
-/// remote key. Keys count up from 1, so a revoked one returns only when 32 bits have wrapped.
+/// One key serves as both local and remote key. Keys count up from 1, so a revoked one returns when
+/// 32 bits have wrapped. A [grant](Self::grant) then has another address.
 #[derive(Debug)]
 pub struct KeyTable<S> {
     /// A key's low bits are its index, so a look-up never searches.
     slots: S,
     len: usize,
     newest: u32,
+    /// How often `newest` has wrapped.
+    laps: u16,
 }
+
+/// Each lap moves the addresses of grants this far, which is more than any memory is long.
+const LAP_SHIFT: u32 = 48;
 
 impl<S: AsRef<[KeySlot]> + AsMut<[KeySlot]>> KeyTable<S> {
     /// An empty table. It uses the largest power of two of `slots`.
     pub fn new(mut slots: S) -> Self {
         slots.as_mut().fill(KeySlot::EMPTY);
-        Self { slots, len: 0, newest: 0 }
+        Self { slots, len: 0, newest: 0, laps: 0 }
     }
 
     /// How many keys it holds.
@@ -93,7 +100,8 @@ impl<S: AsRef<[KeySlot]> + AsMut<[KeySlot]>> KeyTable<S> {
         usable(self.slots.as_ref().len())
     }
 
-    /// Returns a new key for `len` bytes at `start`, or `None` if the table is full.
+    /// Returns a new key for `len` bytes at `start`, or `None` if the table is full. Their address on
+    /// the wire is their address for the CPU.
     ///
     /// # Safety
     ///
@@ -104,15 +112,33 @@ impl<S: AsRef<[KeySlot]> + AsMut<[KeySlot]>> KeyTable<S> {
             return None;
         }
         loop {
+            self.laps = self.laps.saturating_add((self.newest == u32::MAX).into());
             self.newest = self.newest.checked_add(1).unwrap_or(1);
             let key = self.newest;
             let slot = self.slot_mut(key)?;
             if slot.key == 0 {
-                *slot = KeySlot { start, len, key, access };
+                *slot = KeySlot { start, len, addr: start.addr() as u64, key, access };
                 self.len += 1;
                 return Some(key);
             }
         }
+    }
+
+    /// The same for memory that a peer may still try to reach once it has been revoked: no two grants
+    /// have both their key and their address in common. `None` also once 2^47 keys have been used.
+    ///
+    /// # Safety
+    ///
+    /// As for [`register`](Self::register).
+    pub unsafe fn grant(&mut self, start: *mut u8, len: usize, access: Access) -> Option<Remote> {
+        if self.laps >= 1 << 15 {
+            return None;
+        }
+        // SAFETY: passed on to the caller.
+        let key = unsafe { self.register(start, len, access) }?;
+        let addr = start.addr() as u64 ^ u64::from(self.laps) << LAP_SHIFT;
+        self.slot_mut(key)?.addr = addr;
+        Some(Remote { addr, key })
     }
 
     /// Ends a registration for good, and returns whether there was one.
@@ -158,7 +184,7 @@ unsafe impl<S: AsRef<[KeySlot]>> Memory for KeyTable<S> {
         if !slot.access.contains(access) {
             return Err(Denied::Rights);
         }
-        let offset = addr.checked_sub(slot.start.addr() as u64).ok_or(Denied::Bounds)?;
+        let offset = addr.checked_sub(slot.addr).ok_or(Denied::Bounds)?;
         if offset.checked_add(len.into()).is_none_or(|end| end > slot.len as u64) {
             return Err(Denied::Bounds);
         }
@@ -228,5 +254,24 @@ mod tests {
         table.newest = u32::MAX - 1;
         let keys = [(); 4].map(|()| register(&mut table));
         assert_eq!(keys, [Some(u32::MAX), Some(2), Some(4), None]);
+    }
+
+    #[test]
+    fn a_stale_token_opens_no_later_grant_once_keys_have_wrapped() {
+        let (mut table, mut bytes) = (KeyTable::new([KeySlot::EMPTY; 4]), [0; 8]);
+        let start = bytes.as_mut_ptr();
+        // SAFETY: the bytes outlive the table, and are never touched.
+        let grant = |table: &mut KeyTable<_>| unsafe { table.grant(start, 8, Access::all()) };
+        let mut stale = [grant(&mut table).unwrap(); 3];
+        for lap in 1..stale.len() {
+            assert!(table.revoke(1));
+            table.newest = u32::MAX;
+            stale[lap] = grant(&mut table).unwrap();
+            let open = |at: Remote| table.locate(at.key, at.addr, 8, Access::REMOTE_WRITE);
+            assert_eq!((stale[lap].key, open(stale[lap])), (1, Ok(start)));
+            assert!(stale[..lap].iter().all(|&it| open(it) == Err(Denied::Bounds)));
+        }
+        table.laps = 1 << 15;
+        assert_eq!(grant(&mut table), None);
     }
 }
