@@ -5,7 +5,7 @@
 use core::fmt;
 
 use crate::error::SetupError;
-use crate::params::{Params, Service};
+use crate::params::{Notify, Params, Service};
 use crate::provider::{Capabilities, Limits, Remote};
 use crate::wire::hello::{Hello, Offer};
 use crate::wire::{immediate, record};
@@ -77,7 +77,8 @@ impl Terms {
     /// Enough to exchange HELLOs.
     pub(crate) fn local(params: &Params, limits: &Limits) -> Self {
         Self {
-            peer_ring: Remote { addr: 0, key: 0 },
+            // For empty requests. No device looks their key up, but iWARP reserves zero.
+            peer_ring: Remote { addr: 0, key: 1 },
             peer_markers_offset: 0,
             peer_receives: 0,
             ring_size: 0,
@@ -111,6 +112,10 @@ impl Terms {
         let their_max = theirs.max_message.get();
         if params.service != Service::Messages && their_max != params.max_message {
             return Err(SetupError::ValueSize { ours: params.max_message, theirs: their_max });
+        }
+        // The device has said so since it was connected.
+        if params.notify == Notify::Poll && !ours.offer().contains(Offer::POLL) {
+            return Err(SetupError::UnorderedWrites);
         }
         let common = ours.offer() & theirs.offer();
         let towards = |receiver: &Hello| {

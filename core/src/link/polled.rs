@@ -1,22 +1,25 @@
 //! Polled delivery: announcing records in memory, and finding them there.
 
 use super::engine::{Endpoint, Engine};
+use super::fast::LEAN;
 use crate::error::Violation;
 use crate::flow::Phase;
-use crate::provider::{CompletionQueue, QueuePair};
+use crate::provider::{CompletionQueue, Limits, QueuePair};
 use crate::racy::load_u8;
 use crate::terms::Mode;
 use crate::transfer::Bulk;
 use crate::wire::record;
 
 impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
-    /// Writes one marker for each record already written, up to the end of the marker array.
-    /// Takes a slot.
+    /// Writes one marker for each record already written, up to the end of the marker array or the
+    /// longest request. Takes a slot.
     pub(super) fn post_markers(&mut self) {
         let (outbox, terms, areas) = (&mut self.end.state.outbox, &self.end.terms, &self.end.areas);
         let first = outbox.marker & (terms.markers() - 1);
         let mut count = 0;
-        while outbox.unannounced > 0 && first + count < terms.markers() {
+        let end =
+            terms.markers().min(if LEAN { u32::MAX } else { first + Limits::LONGEST_REQUEST });
+        while outbox.unannounced > 0 && first + count < end {
             let offset = outbox.head(terms.ring_size).wrapping_sub(outbox.unannounced)
                 & (terms.ring_size - 1);
             // SAFETY: this is the header of a committed record, in private memory.

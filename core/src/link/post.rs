@@ -12,7 +12,7 @@ use super::engine::{Endpoint, Engine};
 use super::fast::LEAN;
 use crate::error::Error;
 use crate::flow::Phase;
-use crate::provider::{CompletionQueue, Flags, Imm, QueuePair, Remote, Source};
+use crate::provider::{CompletionQueue, Flags, Imm, Limits, QueuePair, Remote, Source};
 use crate::terms::Mode;
 use crate::transfer::Bulk;
 use crate::wire::control::{Control, Ending, Head, MAX_RECORDS};
@@ -81,8 +81,11 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     }
 
     fn post_records(&mut self, sendable: u32) {
+        // Firmware's rings, and its NIC's limit, never call for a cut.
+        let is_long = !LEAN && sendable > Limits::LONGEST_REQUEST;
+        let most = if is_long { self.end.longest_write() } else { sendable };
         let (outbox, terms) = (&mut self.end.state.outbox, &self.end.terms);
-        let (offset, len) = outbox.take_run(sendable, terms.ring_size);
+        let (offset, len) = outbox.take_run(most, terms.ring_size);
         let written = outbox.unannounced + len;
         let ends_batch = len == sendable;
         match terms.outgoing {
@@ -210,12 +213,26 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
         unsafe { self.qp.send(end.source(offset, len), flags) };
     }
 
-    /// The peer's device answers a READ by itself, on every transport.
+    /// The peer's device answers by itself. Every NIC acknowledges an empty WRITE, which needs no
+    /// right that the ring lacks, but iWARP answers only a READ.
     pub(super) fn post_probe(&mut self) {
+        if self.end.terms.acknowledged {
+            self.post_bare_write();
+        } else {
+            self.end.post_bare_read(&mut self.qp);
+        }
         let end = &mut self.end;
-        end.post_bare_read(&mut self.qp);
         end.state.phase.remove(Phase::PROBE_DUE);
         end.state.queue.until_probe = end.unfinished();
+    }
+
+    /// A signalled empty WRITE, which the statistics leave out. Takes a slot.
+    #[inline(always)]
+    pub(super) fn post_bare_write(&mut self) {
+        // By way of the code for records, which saves firmware a second copy.
+        self.end.state.queue.until_signal = 1;
+        self.write(0, 0, 0);
+        self.end.stats.writes -= 1;
     }
 
     /// A failure is also recorded, so a caller with no use for the result may drop it.
@@ -231,6 +248,22 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
 }
 
 impl Endpoint {
+    /// The size of as many unsent records as one request may carry. There are more than that.
+    #[cold]
+    #[inline(never)]
+    fn longest_write(&self) -> u32 {
+        let (head, mut len) = (self.state.outbox.head(self.terms.ring_size), 0);
+        loop {
+            let record = self.areas.mirror((head + len) & (self.terms.ring_size - 1));
+            // SAFETY: this is the header of a committed record, in private memory.
+            let payload = u32::from_be(unsafe { record.cast::<u32>().read() });
+            match len + self.terms.outgoing.record_size(payload) {
+                longer if longer <= Limits::LONGEST_REQUEST => len = longer,
+                _ => return len,
+            }
+        }
+    }
+
     /// A READ that matters only for its answer. It is empty where it may be: a siw peer that is
     /// busy sending answers an empty one from the last request's segment, and fails.
     pub(super) fn post_bare_read(&mut self, qp: &mut impl QueuePair) {

@@ -8,7 +8,7 @@ use crate::error::{Error, SetupError};
 use crate::flow::{Credits, Inbox, Outbox, Phase, SendQueue, State};
 use crate::memory::{Areas, Memory};
 use crate::params::{Notify, Params};
-use crate::provider::{Capabilities, CompletionQueue, Event, Flags, QueuePair, Source};
+use crate::provider::{Capabilities, CompletionQueue, Event, Flags, QueuePair};
 use crate::stats::Stats;
 use crate::terms::Terms;
 use crate::wire::hello::Hello;
@@ -71,9 +71,7 @@ impl<Q: QueuePair, C: CompletionQueue> Setup<Q, C> {
         if params.notify == Notify::Imm && !limits.capabilities.contains(Capabilities::IMMEDIATE) {
             return Err(SetupError::NoImmediates);
         }
-        let placement = limits.capabilities
-            & (Capabilities::UNORDERED_WRITES | Capabilities::IN_ORDER_PLACEMENT);
-        if params.notify == Notify::Poll && placement == Capabilities::UNORDERED_WRITES {
+        if params.notify == Notify::Poll && !limits.capabilities.allow_polling() {
             return Err(SetupError::UnorderedWrites);
         }
         if params.receives > limits.recv_depth {
@@ -157,13 +155,11 @@ impl<Q: QueuePair, C: CompletionQueue> Setup<Q, C> {
     /// more bytes follow, so call this every few milliseconds while the answer is outstanding.
     /// Elsewhere it does nothing.
     pub fn nudge(&mut self) {
-        let end = &mut self.engine.end;
+        let end = &self.engine.end;
         let waiting = self.role == Role::Connector && self.stage == Stage::AwaitingHello;
         if waiting && !end.terms.acknowledged && !end.is(Phase::FAILED) && end.state.queue.free > 0
         {
-            let flags = end.take_slot(Flags::SIGNALLED);
-            // SAFETY: a slot was free, and the request touches no memory.
-            unsafe { self.engine.qp.write(Source::Inline(&[]), end.terms.peer_ring, None, flags) };
+            self.engine.post_bare_write();
             _ = self.engine.ring();
         }
     }
@@ -195,7 +191,7 @@ impl<Q: QueuePair, C: CompletionQueue> Setup<Q, C> {
         Link::from_engine(self.engine)
     }
 
-    /// Asks the device anew, since it can promise in-order placement only once connected.
+    /// Asks the device anew, since it knows how it places WRITEs only once connected.
     fn hello(&self) -> Hello {
         Hello::new(
             &self.params,

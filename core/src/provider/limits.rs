@@ -20,6 +20,10 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// The longest request that a link posts for its messages, which a device has to carry if the
+    /// ring is that large. It is fixed, because not every driver reports its NIC's limit.
+    pub const LONGEST_REQUEST: u32 = 8 << 20;
+
     /// Gathers a queue pair's limits.
     pub const fn new(
         send_depth: u32,
@@ -47,7 +51,15 @@ bitflags! {
         const ACKNOWLEDGED = 4;
         /// The bytes of an incoming WRITE appear in ascending order, each stored once.
         const IN_ORDER_PLACEMENT = 8;
-        /// An incoming WRITE may be placed ahead of an earlier one, as under adaptive routing.
+        /// An incoming WRITE may be placed ahead of an earlier one, as under adaptive routing
+        /// or relaxed ordering.
         const UNORDERED_WRITES = 16;
+    }
+}
+
+impl Capabilities {
+    /// Whether a receiver may poll memory: for a trailer, or for a marker that cannot overtake.
+    pub(crate) const fn allow_polling(self) -> bool {
+        self.contains(Self::IN_ORDER_PLACEMENT) || !self.contains(Self::UNORDERED_WRITES)
     }
 }

@@ -39,8 +39,8 @@ pub unsafe trait QueuePair {
     /// The number that this queue pair's completions carry.
     fn id(&self) -> u32;
 
-    /// What the device granted. Only [`Capabilities::IN_ORDER_PLACEMENT`] may change, when the
-    /// connection is established.
+    /// What the device granted. Only [`Capabilities::IN_ORDER_PLACEMENT`] and
+    /// [`Capabilities::UNORDERED_WRITES`] may change, when the connection is established.
     fn limits(&self) -> Limits;
 
     /// Posts an RDMA WRITE. With an immediate, it also consumes one of the peer's receives.

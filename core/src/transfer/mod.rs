@@ -105,6 +105,10 @@ pub enum Refusal {
     ReadOnly,
     #[error("this device cannot register a dma-buf")]
     NoDmaBuf,
+    #[error(
+        "an iWARP NIC needs a READ's destination registered once more, and that failed: raise `ulimit -l`, or have fewer READs or scattered pages in flight"
+    )]
+    UnregisteredDestination,
 }
 
 /// Whether a link can carry transfers: [`Transfers`], or `()` for a link that leaves their code

@@ -57,6 +57,9 @@ impl Hello {
         if !device.contains(Capabilities::IMMEDIATE) {
             offer.remove(Offer::IMM);
         }
+        if !device.allow_polling() {
+            offer.remove(Offer::POLL);
+        }
         offer.set(Offer::IN_ORDER, device.contains(Capabilities::IN_ORDER_PLACEMENT));
         offer.set(Offer::ATOMICS, device.contains(Capabilities::ATOMICS));
         offer.set(Offer::READABLE, params.readable_ring);

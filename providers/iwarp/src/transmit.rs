@@ -11,7 +11,7 @@ use crate::connection::Connection;
 use crate::failure::Failure;
 use crate::io::{Closed, Io, Span};
 use crate::keys::{Memory, Place};
-use crate::queues::{NOWHERE, Operation, Request, Response, Slot, step};
+use crate::queues::{Operation, Request, Response, Slot, step};
 use crate::wire::{
     CRC_BYTES, Head, Message, Segment, TAGGED_HEADER, UNTAGGED_HEADER, extend_crc, take,
 };
@@ -348,7 +348,8 @@ impl<S: AsRef<[Slot]> + AsMut<[Slot]>> Connection<S> {
                 }
                 Response::Atomic { id, earlier } => bare(Message::AtomicResponse { id, earlier }),
             },
-            Origin::Heartbeat => bare(Message::Write(NOWHERE)),
+            // A NIC may treat STag 0 specially, even for no bytes.
+            Origin::Heartbeat => bare(Message::Write(Remote { addr: 0, key: 1 })),
             Origin::Terminate => bare(Message::Terminate(self.failure?.terminate()?)),
         })
     }

@@ -109,5 +109,5 @@ fn a_heartbeat_is_an_empty_write_and_never_piles_up() {
     (0..3).for_each(|_| end.nic.with_io(Connection::heartbeat));
     end.output.borrow_mut().capacity = usize::MAX;
     end.nic.serve();
-    assert_eq!(end.said(), write(Remote { addr: 0, key: 0 }, b""));
+    assert_eq!(end.said(), write(Remote { addr: 0, key: 1 }, b""));
 }

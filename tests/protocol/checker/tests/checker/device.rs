@@ -48,7 +48,9 @@ pub(crate) enum Work {
         fragment: Fragment,
         reads: bool,
     },
-    Probe,
+    Probe {
+        reads: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -181,7 +183,7 @@ impl Device {
     pub(crate) fn holds_data_or_fin(&self, private: &[u8]) -> bool {
         self.requests.iter().filter_map(|request| request.work.as_ref()).any(|work| match work {
             Work::Send(from) => !matches!(from.bytes(private), [1, 0 | 2, .., 0, 0, 0, 0]),
-            work => *work != Work::Probe,
+            work => !matches!(work, Work::Probe { .. }),
         })
     }
 
@@ -197,7 +199,7 @@ impl Device {
 
 impl Work {
     fn reads(&self) -> bool {
-        matches!(self, Self::Probe | Self::Fragment { reads: true, .. })
+        matches!(self, Self::Probe { reads: true } | Self::Fragment { reads: true, .. })
     }
 
     /// Each possible next packet, with what is left afterwards.
@@ -205,7 +207,7 @@ impl Work {
         let packet = match self {
             Self::Send(from) => Packet::Send(from.bytes(private).into()),
             Self::Fragment { fragment, .. } => Packet::Fragment(*fragment),
-            Self::Probe => Packet::Probe,
+            Self::Probe { .. } => Packet::Probe,
             &Self::Write { ref from, to, imm, ref pieces } => {
                 let step = |index| {
                     let mut pieces = pieces.clone();

@@ -8,6 +8,7 @@ mod field_cases;
 mod handover;
 mod handshake;
 mod latest;
+mod nics;
 mod pages;
 mod polled;
 mod properties;

@@ -197,6 +197,7 @@ unsafe impl QueuePair for &Port {
     unsafe fn write(&mut self, from: Source<'_>, to: Remote, imm: Option<Imm>, flags: Flags) {
         self.require(imm.is_none() || self.capabilities.contains(Capabilities::IMMEDIATE));
         let work = match from {
+            Source::Inline([]) => Work::Probe { reads: false },
             Source::Registered(local) if to.key != LINK_KEY => self.fragment(local, to, false),
             _ => {
                 let (from, imm) = (self.payload(from), imm.map(Imm::value));
@@ -247,7 +248,11 @@ unsafe impl QueuePair for &Port {
 
     unsafe fn read(&mut self, from: Remote, into: Local, flags: Flags) {
         self.require(!flags.contains(Flags::FENCE));
-        let work = if into.len <= 1 { Work::Probe } else { self.fragment(into, from, true) };
+        let work = if into.len <= 1 {
+            Work::Probe { reads: true }
+        } else {
+            self.fragment(into, from, true)
+        };
         self.post(work, flags);
     }
 
