@@ -31,6 +31,7 @@ pub struct Error {
 struct Detail {
     action: Option<Cow<'static, str>>,
     cause: Arc<Cause>,
+    vendor_syndrome: Option<u32>,
     fatal: bool,
 }
 
@@ -99,7 +100,12 @@ impl Error {
 
     /// An error of a transport's own. The message should name the cause, and any remedy.
     pub fn new(kind: ErrorKind, cause: impl Into<Box<Cause>>) -> Self {
-        let detail = Detail { action: None, cause: cause.into().into(), fatal: false };
+        let detail = Detail {
+            action: None,
+            cause: cause.into().into(),
+            vendor_syndrome: None,
+            fatal: false,
+        };
         Self { kind, detail: Some(Box::new(detail)) }
     }
 
@@ -123,6 +129,12 @@ impl Error {
 
     pub(crate) fn fatal(mut self) -> Self {
         self.detail.iter_mut().for_each(|detail| detail.fatal = true);
+        self
+    }
+
+    /// Adds the code that a NIC's maker will ask for.
+    pub(crate) fn with_vendor_syndrome(mut self, syndrome: Option<u32>) -> Self {
+        self.detail.iter_mut().for_each(|detail| detail.vendor_syndrome = syndrome);
         self
     }
 
@@ -177,6 +189,9 @@ impl fmt::Display for Error {
         write!(f, "{}", detail.cause)?;
         for deeper in iter::successors(detail.cause.source(), |cause| cause.source()) {
             write!(f, " ({deeper})")?;
+        }
+        if let Some(syndrome) = detail.vendor_syndrome {
+            write!(f, " (vendor syndrome {syndrome:#x})")?;
         }
         self.kind.advice().map_or(Ok(()), |advice| write!(f, "; {advice}"))
     }

@@ -67,6 +67,8 @@ pub struct DeviceLimits {
     pub max_cqe: u32,
     /// Requests in one send or receive queue.
     pub max_qp_wr: u32,
+    /// Spans in one request's gather list.
+    pub max_gather: u32,
     /// Queue pairs.
     pub max_qp: u32,
     /// Bytes in one registration.
@@ -122,6 +124,7 @@ impl Device {
             limits: DeviceLimits {
                 max_cqe: count(attr.max_cqe),
                 max_qp_wr: count(attr.max_qp_wr),
+                max_gather: count(attr.max_sge),
                 max_qp: count(attr.max_qp),
                 max_mr_size: attr.max_mr_size,
                 max_reads_out: count(attr.max_qp_init_rd_atom),

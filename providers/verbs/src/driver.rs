@@ -44,7 +44,7 @@ pub unsafe trait Driver {
     /// refused.
     fn create_cq(context: &Arc<Context>, entries: u32) -> Result<Self::Cq>;
 
-    /// Creates a reliable queue pair with one segment per request, which reports to `cq` and keeps
+    /// Creates a reliable queue pair with one segment per receive, which reports to `cq` and keeps
     /// it and `domain` alive. Many may share a completion queue.
     ///
     /// It has at least the depths in `sizes`, or the error names the device's limit. Receives may
@@ -116,6 +116,11 @@ pub trait DeviceQp: QueuePair + fmt::Debug + Send + Any {
     /// Called once it is ready to send: the time to ask the device about in-order placement.
     fn established(&mut self) {}
 
+    /// The vendor's code for its first failure, once that has been polled.
+    fn vendor_syndrome(&self) -> Option<u32> {
+        None
+    }
+
     /// Its asynchronous failures.
     fn watch(&self) -> &Watch;
 }
@@ -130,12 +135,26 @@ pub struct QueueSizes {
     pub recv_depth: u32,
     /// The longest inline payload wished for. A device may grant less.
     pub max_inline: u32,
+    /// The longest gather list wished for: see [`with_gather`](Self::with_gather).
+    pub(crate) max_gather: u32,
 }
+
+/// No device here takes a longer list.
+pub(crate) const MAX_GATHER: u32 = 32;
 
 impl QueueSizes {
     /// Gathers the sizes.
     pub const fn new(send_depth: u32, recv_depth: u32, max_inline: u32) -> Self {
-        Self { send_depth, recv_depth, max_inline }
+        Self { send_depth, recv_depth, max_inline, max_gather: 1 }
+    }
+
+    /// Wishes for gather lists of this many spans, up to 32. [`QueuePair::shapes`] says what was
+    /// granted. Each span takes the room of 16 inline bytes, so that wish may rise too.
+    #[must_use]
+    pub fn with_gather(self, spans: u32) -> Self {
+        let max_gather = spans.clamp(1, MAX_GATHER);
+        let room = if max_gather > 1 { 16 * max_gather } else { 0 };
+        Self { max_gather, max_inline: self.max_inline.max(room), ..self }
     }
 
     /// Refuses depths that are too large for `device`.

@@ -1,13 +1,16 @@
 //! Queues that libibverbs created, whoever drives them afterwards.
 
+mod syndromes;
+
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 use std::{io, mem};
 
-use immring_core::provider::Fault;
+use immring_core::provider::{Fault, Status};
 use rdma_core_sys::{self as sys, ibv_cq, ibv_qp, ibv_qp_attr, ibv_qp_attr_mask};
 
+use self::syndromes::{Syndrome, Syndromes};
 use crate::channel::count_events;
 use crate::{CompletionChannel, Context, Error, ProtectionDomain, Result, Watch, os};
 
@@ -17,6 +20,7 @@ pub struct LibraryCq {
     cq: NonNull<ibv_cq>,
     channel: CompletionChannel,
     watch: Watch,
+    syndromes: Syndromes,
 }
 
 // SAFETY: libibverbs lets any threads take events from a queue, or destroy it.
@@ -53,7 +57,7 @@ impl LibraryCq {
     /// The queue is live, was created on `channel`, and has no other owner.
     pub unsafe fn from_raw(cq: NonNull<ibv_cq>, channel: CompletionChannel) -> Arc<Self> {
         let watch = Watch::for_library(channel.context(), cq.as_ptr());
-        Arc::new(Self { cq, channel, watch })
+        Arc::new(Self { cq, channel, watch, syndromes: Syndromes::default() })
     }
 
     /// libibverbs' object, valid for as long as `self`.
@@ -76,6 +80,16 @@ impl LibraryCq {
     /// Its asynchronous failures.
     pub fn watch(&self) -> &Watch {
         &self.watch
+    }
+
+    /// Keeps the syndrome of a failure that was polled, for [`LibraryQp::vendor_syndrome`]. That of a
+    /// flush explains nothing, and is left out.
+    #[cold]
+    #[inline(never)]
+    pub fn note_failure(&self, queue_pair: u32, status: Status, vendor_syndrome: u32) {
+        if !matches!(status, Status::Flushed | Status::Malformed) {
+            self.syndromes.note(queue_pair, vendor_syndrome);
+        }
     }
 
     /// Reads, acknowledges and counts the waiting events, without blocking.
@@ -127,6 +141,7 @@ pub struct LibraryQp {
     /// `None` once destroyed.
     qp: Option<NonNull<ibv_qp>>,
     number: u32,
+    syndrome: Syndrome,
     watch: Watch,
     cq: Arc<LibraryCq>,
     domain: Arc<ProtectionDomain>,
@@ -147,10 +162,12 @@ impl LibraryQp {
         domain: &Arc<ProtectionDomain>,
         cq: &Arc<LibraryCq>,
     ) -> Self {
+        // SAFETY: the queue pair is live.
+        let number = unsafe { (*qp.as_ptr()).qp_num };
         Self {
             qp: Some(qp),
-            // SAFETY: the queue pair is live.
-            number: unsafe { (*qp.as_ptr()).qp_num },
+            number,
+            syndrome: cq.syndromes.join(number),
             watch: Watch::for_library(domain.context(), qp.as_ptr()),
             cq: cq.clone(),
             domain: domain.clone(),
@@ -172,6 +189,11 @@ impl LibraryQp {
     /// Its asynchronous failures.
     pub fn watch(&self) -> &Watch {
         &self.watch
+    }
+
+    /// The vendor's code for its first failure, once that has been [noted](LibraryCq::note_failure).
+    pub fn vendor_syndrome(&self) -> Option<u32> {
+        self.syndrome.get()
     }
 
     /// Calls `ibv_modify_qp`.
@@ -224,9 +246,11 @@ impl LibraryQp {
 
 impl Drop for LibraryQp {
     fn drop(&mut self) {
-        if self.domain.context().generation().is_current()
-            && let Err(error) = self.destroy()
-        {
+        if !self.domain.context().generation().is_current() {
+            return;
+        }
+        self.cq.syndromes.leave(self.number, &self.syndrome);
+        if let Err(error) = self.destroy() {
             tracing::warn!(%error, "leaking a queue pair, with its completion queue and domain");
             mem::forget((self.cq.clone(), self.domain.clone()));
         }

@@ -53,6 +53,7 @@ impl Connection {
         endpoint.inner.is_over();
         let cause =
             endpoint.inner.explain(symptom, self.link.transfers.borrow().any_in_flight()).fatal();
+        let cause = cause.with_vendor_syndrome(self.vendor_syndrome());
         // If this fails, it is tried again before any memory is given back.
         _ = self.link.stop();
         endpoint.inner.disconnect();

@@ -109,6 +109,11 @@ impl Connection {
         self.endpoint.borrow().addresses
     }
 
+    fn vendor_syndrome(&self) -> Option<u32> {
+        // SAFETY: this reads a number.
+        unsafe { self.link.with_queues(|qp, _| qp.vendor_syndrome()) }
+    }
+
     pub(crate) fn stats(&self) -> Stats {
         self.link.stats()
     }

@@ -142,7 +142,11 @@ impl Progress {
             setup.fail(Obstacle::Disconnected);
         }
         let done = setup.poll().map_err(|error| match error {
-            SetupError::Link(symptom) => endpoint.inner.explain(symptom, false),
+            SetupError::Link(symptom) => {
+                // SAFETY: this reads a number.
+                let syndrome = unsafe { setup.queues() }.0.vendor_syndrome();
+                endpoint.inner.explain(symptom, false).with_vendor_syndrome(syndrome)
+            }
             error => error.into(),
         })?;
         if self.next_nudge.has_passed() {

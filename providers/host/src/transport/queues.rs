@@ -98,6 +98,16 @@ impl AnyQp {
         let any: &mut dyn Any = unwrap!(&mut self.0, Qp, mut);
         any.downcast_mut()
     }
+
+    /// A NIC's own code for the first failure that was polled.
+    pub(crate) fn vendor_syndrome(&self) -> Option<u32> {
+        match &self.0 {
+            #[cfg(mlx5)]
+            Qp::Mlx5(qp) => qp.vendor_syndrome(),
+            Qp::Rdma(qp) => qp.vendor_syndrome(),
+            Qp::Other(_) => None,
+        }
+    }
 }
 
 impl Qp {

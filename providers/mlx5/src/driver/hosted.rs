@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use immring_core::provider::{Capabilities, Fault};
+use immring_core::provider::{Capabilities, Fault, Status};
 use immring_verbs::{Device, DeviceCq, DeviceQp, Error, LibraryCq, LibraryQp, Result, Watch, sys};
 
 use super::register::Register;
@@ -66,6 +66,11 @@ pub struct HostedCq {
 // SAFETY: these are the CPU's own barriers, and it stores a doorbell in one piece.
 unsafe impl Platform for HostedCq {
     cpu_barriers!();
+
+    #[inline(always)]
+    fn note_failure(&self, queue_pair: u32, status: Status, vendor_syndrome: u8) {
+        self.cq.note_failure(queue_pair, status, vendor_syndrome.into());
+    }
 }
 
 impl DeviceCq for Mlx5CompletionQueue<HostedCq> {
@@ -174,6 +179,10 @@ impl DeviceQp for Mlx5QueuePair<HostedQp> {
         if self.platform.qp.places_in_order() {
             self.capabilities |= Capabilities::IN_ORDER_PLACEMENT.bits() as u8;
         }
+    }
+
+    fn vendor_syndrome(&self) -> Option<u32> {
+        self.platform.qp.vendor_syndrome()
     }
 
     fn watch(&self) -> &Watch {

@@ -63,13 +63,18 @@ impl Batch {
         self.len = 0;
     }
 
-    /// Hands every request to the device, and forgets them.
+    /// Hands every request to the device, followed by `last` unless that is null, and forgets them.
     ///
     /// # Safety
     ///
     /// `qp` is live, and the requests obey the posting rules.
-    pub(super) unsafe fn post(&mut self, qp: *mut ibv_qp) -> io::Result<()> {
-        let mut first = null_mut();
+    #[inline(always)]
+    pub(super) unsafe fn post(
+        &mut self,
+        qp: *mut ibv_qp,
+        last: *mut ibv_send_wr,
+    ) -> io::Result<()> {
+        let mut first = last;
         let count = std::mem::take(&mut self.len);
         for (index, (request, segment)) in self.requests[..count].iter_mut().enumerate().rev() {
             if request.send_flags & sys::IBV_SEND_INLINE != 0 {

@@ -5,9 +5,12 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use immring_core::provider::{Completion, CompletionQueue, Event, Fault, Imm, Status, Ticket};
+use immring_core::provider::{
+    Completion, CompletionQueue, Event, Fault, Imm, Report, Status, Ticket, Work,
+};
 use rdma_core_sys::{self as sys, ibv_wc};
 
+use super::queue::RECEIVE_ID;
 use crate::{Context, DeviceCq, LibraryCq, Result, Watch, os};
 
 /// One call of the library takes up to this many completions, under one lock.
@@ -61,10 +64,27 @@ unsafe impl CompletionQueue for PlainCq {
         if self.taken.is_empty() {
             self.take_more();
         }
-        let completion =
-            self.oldest().map(|it| Completion { queue: it.qp_num, event: event(it) })?;
+        let entry = self.oldest()?;
+        let completion = Completion { queue: entry.qp_num, event: event(entry) };
+        if let Event::Failed(status) = completion.event {
+            self.library.note_failure(entry.qp_num, status, entry.vendor_err);
+        }
         self.taken.start += 1;
         Some(completion)
+    }
+
+    fn poll_report(&mut self) -> Option<Report> {
+        let completion = self.poll()?;
+        let entry = &self.entries[(self.taken.start - 1) % BATCH];
+        if entry.status == sys::IBV_WC_SUCCESS {
+            let imm = (entry.wc_flags & sys::IBV_WC_WITH_IMM != 0).then(|| immediate(entry));
+            return Some(Report::of_success(completion, entry.byte_len, imm));
+        }
+        let failed = match entry.wr_id {
+            RECEIVE_ID => Work::Receive,
+            id => Work::Request(Ticket(id as u32)),
+        };
+        Some(Report::of_failure(completion, Some(failed), entry.vendor_err))
     }
 
     /// It leaves asking the library to `poll`, or an empty queue would be asked twice.

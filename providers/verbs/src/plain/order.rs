@@ -33,6 +33,12 @@ impl Order {
         number
     }
 
+    /// How many unfinished requests precede this one, if it is unfinished itself.
+    pub(super) fn position_of(&self, number: u32) -> Option<u32> {
+        let before = number.wrapping_sub(self.oldest);
+        (before < self.next.wrapping_sub(self.oldest)).then_some(before)
+    }
+
     pub(super) fn retire(&mut self, number: u32) -> u32 {
         let before = self.oldest;
         if self.needs_every_completion() {

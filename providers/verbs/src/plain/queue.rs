@@ -6,23 +6,28 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
 use immring_core::provider::{
-    Atomic, Capabilities, Fault, Flags, Imm, Limits, Local, QueuePair, Remote, Source, Ticket,
-    barrier,
+    Atomic, Capabilities, Fault, Flags, Gather, Imm, Limits, Local, QueuePair, Remote, Request,
+    ShapeError, Shapes, Source, Ticket, barrier,
 };
-use rdma_core_sys::{self as sys, ibv_qp_attr, ibv_qp_attr_mask, ibv_send_wr};
+use rdma_core_sys::{self as sys, ibv_qp_attr, ibv_qp_attr_mask, ibv_send_wr, ibv_sge};
 
 use super::batch::{Batch, Payload, segment};
 use super::order::Order;
+use crate::driver::MAX_GATHER;
 use crate::{
     Device, DeviceQp, DriverKind, Error, LibraryCq, LibraryQp, ProtectionDomain, QueueSizes,
     Result, Transport, Watch, os,
 };
+
+/// A failure does not say what kind of work it is about, so receives have an id that no request has.
+pub(super) const RECEIVE_ID: u64 = u64::MAX;
 
 /// A queue pair of the [`Plain`](super::Plain) provider.
 #[derive(Debug)]
 pub struct PlainQp {
     qp: LibraryQp,
     limits: Limits,
+    max_gather: u32,
     batch: Batch,
     order: Order,
     /// Posting cannot fail, so its first error waits here for `ring`, and stays.
@@ -39,9 +44,11 @@ impl PlainQp {
     ) -> Result<Self> {
         let device = domain.context().device();
         let capabilities = capabilities(device)?;
-        let (qp, max_inline) = create(domain, cq, sizes)?;
+        let max_gather = sizes.max_gather.min(device.limits.max_gather).max(1);
+        let (qp, max_inline) = create(domain, cq, QueueSizes { max_gather, ..sizes })?;
         Ok(Self {
             qp,
+            max_gather,
             // A device may round the depths up, but the completion queue was sized for these.
             limits: Limits::new(sizes.send_depth, sizes.recv_depth, max_inline, capabilities),
             batch: Batch::new(sizes.send_depth, max_inline),
@@ -62,6 +69,26 @@ impl PlainQp {
         }
         self.number(&mut request, flags);
         self.batch.push(request, payload);
+    }
+
+    /// A batch has no room for lists, so this goes to the library at once, behind what was waiting.
+    ///
+    /// # Safety
+    ///
+    /// The posting rules.
+    unsafe fn post_list(&mut self, mut request: ibv_send_wr, spans: &[Local], flags: Flags) {
+        let mut segments = [ibv_sge::default(); MAX_GATHER as usize];
+        for (place, &span) in segments.iter_mut().zip(spans.iter().filter(|span| span.len != 0)) {
+            *place = segment(span);
+            request.num_sge += 1;
+        }
+        request.sg_list = segments.as_mut_ptr();
+        self.number(&mut request, flags);
+        if self.may_post() {
+            // SAFETY: the queue pair is live, and the caller keeps the posting rules.
+            let result = unsafe { self.batch.post(self.qp.as_ptr(), &mut request) };
+            self.note(result);
+        }
     }
 
     /// Gives a request its place in the order, and its flags.
@@ -86,7 +113,7 @@ impl PlainQp {
             return self.batch.clear();
         }
         // SAFETY: the queue pair is live, and each request came through an unsafe posting method.
-        let result = unsafe { self.batch.post(self.qp.as_ptr()) };
+        let result = unsafe { self.batch.post(self.qp.as_ptr(), null_mut()) };
         self.note(result);
     }
 
@@ -132,7 +159,7 @@ fn create(
             cap: sys::ibv_qp_cap {
                 max_send_wr: sizes.send_depth,
                 max_recv_wr: sizes.recv_depth,
-                max_send_sge: 1,
+                max_send_sge: sizes.max_gather,
                 max_recv_sge: 1,
                 max_inline_data: max_inline,
             },
@@ -169,6 +196,13 @@ fn write_request(to: Remote, imm: Option<Imm>) -> ibv_send_wr {
         request.opcode = sys::IBV_WR_RDMA_WRITE_WITH_IMM;
         request.__bindgen_anon_1.imm_data = u32::from_ne_bytes(imm.to_wire());
     }
+    request
+}
+
+fn send_request(imm: Option<Imm>) -> ibv_send_wr {
+    let Some(imm) = imm else { return request(sys::IBV_WR_SEND) };
+    let mut request = request(sys::IBV_WR_SEND_WITH_IMM);
+    request.__bindgen_anon_1.imm_data = u32::from_ne_bytes(imm.to_wire());
     request
 }
 
@@ -230,7 +264,7 @@ unsafe impl QueuePair for PlainQp {
     }
 
     unsafe fn send(&mut self, from: Source<'_>, flags: Flags) {
-        self.push(request(sys::IBV_WR_SEND), payload(from), flags);
+        self.push(send_request(None), payload(from), flags);
     }
 
     unsafe fn read(&mut self, from: Remote, into: Local, flags: Flags) {
@@ -254,10 +288,32 @@ unsafe impl QueuePair for PlainQp {
         self.push(request, Payload::Segment(into), flags);
     }
 
+    fn shapes(&self) -> Shapes {
+        Shapes::new(self.max_gather, self.limits.capabilities.contains(Capabilities::IMMEDIATE))
+    }
+
+    unsafe fn post_request(&mut self, request: Request<'_>) -> Result<(), ShapeError> {
+        request.check(self.limits, self.shapes())?;
+        let Request { to, imm, flags, .. } = request;
+        let head = to.map_or_else(|| send_request(imm), |to| write_request(to, imm));
+        match request.from {
+            Gather::Inline(bytes) => self.push(head, payload(Source::Inline(bytes)), flags),
+            Gather::List([]) => self.push(head, Payload::None, flags),
+            Gather::List(&[span]) => self.push(head, payload(Source::Registered(span)), flags),
+            // SAFETY: passed on to the caller.
+            Gather::List(spans) => unsafe { self.post_list(head, spans, flags) },
+        }
+        Ok(())
+    }
+
     unsafe fn post_recv(&mut self, into: Local) {
         let mut segment = segment(into);
-        let mut receive =
-            sys::ibv_recv_wr { sg_list: &mut segment, num_sge: 1, ..Default::default() };
+        let mut receive = sys::ibv_recv_wr {
+            wr_id: RECEIVE_ID,
+            sg_list: &mut segment,
+            num_sge: 1,
+            ..Default::default()
+        };
         if !self.qp.as_ptr().is_null() {
             // SAFETY: the queue pair is live, and the caller keeps the memory.
             let code =
@@ -270,6 +326,10 @@ unsafe impl QueuePair for PlainQp {
 
     unsafe fn retire(&mut self, ticket: Ticket) -> u32 {
         self.order.retire(ticket.0)
+    }
+
+    fn position_of(&self, ticket: Ticket) -> Option<u32> {
+        self.order.position_of(ticket.0)
     }
 
     fn acquire_barrier(&self) {
@@ -298,6 +358,10 @@ impl DeviceQp for PlainQp {
 
     fn established(&mut self) {
         self.limits.capabilities.set(Capabilities::IN_ORDER_PLACEMENT, self.qp.places_in_order());
+    }
+
+    fn vendor_syndrome(&self) -> Option<u32> {
+        self.qp.vendor_syndrome()
     }
 
     fn watch(&self) -> &Watch {

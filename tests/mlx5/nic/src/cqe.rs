@@ -23,6 +23,7 @@ const FLAGS_AND_SOURCE_QP: usize = 24;
 const USER_INDEX: usize = 32;
 const IMMEDIATE: usize = 36;
 const BYTE_COUNT: usize = 44;
+const VENDOR_SYNDROME: usize = 54;
 const SYNDROME: usize = 55;
 const OPCODE_AND_QP: usize = 56;
 const WQE_COUNTER: usize = 60;
@@ -68,8 +69,9 @@ impl Cqe {
         self.with(OPCODE_AND_QP, &[opcode])
     }
 
+    /// The vendor's codes are not published, so the model's is the syndrome with its top bit set.
     pub(crate) fn syndrome(self, syndrome: u8) -> Self {
-        self.with(SYNDROME, &[syndrome])
+        self.with(VENDOR_SYNDROME, &[syndrome | 0x80]).with(SYNDROME, &[syndrome])
     }
 
     pub(crate) fn byte_count(self, count: u32) -> Self {

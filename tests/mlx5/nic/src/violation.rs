@@ -48,6 +48,7 @@ violations! {
         ReservedBits: "a reserved field of the WQE is not zero",
         WrongDs: "ds disagrees with the opcode, the segments or the doorbell record",
         EmptySegment: "a data segment has a byte count of zero",
+        TooManySegments: "a WQE has more than the 30 data segments that the driver grants",
         MisplacedInline: "a READ or atomic has an inline segment",
         ReadsNotNegotiated: "a READ or atomic was posted although max_rd_atomic is zero",
         MissingDoorbell: "the send record advanced but no doorbell register was written",

@@ -14,6 +14,7 @@ const SOLICITED: u8 = 0x02;
 const SIGNALLED: u8 = 0x08;
 const RESERVED_FLAGS: u8 = 0x11;
 const MAX_MESSAGE: u64 = 1 << 30;
+const MAX_GATHER: usize = 30;
 const MAX_DATAGRAM: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -191,6 +192,7 @@ impl Wqe {
 
     /// Checks the data segments and adds up their lengths.
     fn measure(&self) -> Result<u32, Violation> {
+        require(self.segments().count() <= MAX_GATHER, Violation::TooManySegments)?;
         let mut total = 0;
         for segment in self.segments() {
             match segment {

@@ -63,6 +63,12 @@ fn ds_is_checked() {
 fn data_segments_are_checked() {
     refused(EmptySegment, LOCAL_LENGTH, |rig| rig.a.wqe(SEND, &[rig.a.entry(0, 0)]));
     refused(WrongLength, LOCAL_LENGTH, |rig| rig.a.wqe(SEND, &[rig.a.entry(0, (1 << 30) + 1)]));
+    refused(EmptySegment, LOCAL_LENGTH, |rig| {
+        rig.a.wqe(SEND_IMM, &[rig.a.entry(0, 8), rig.a.entry(8, 0), rig.a.entry(8, 8)])
+    });
+    refused(TooManySegments, LOCAL_QP_OPERATION, |rig| {
+        rig.a.wqe(SEND, &vec![rig.a.entry(0, 1); 31])
+    });
     refused(MisplacedInline, LOCAL_QP_OPERATION, |rig| {
         rig.a.wqe(READ, &[rig.b.remote(0), inline(b"x")])
     });
