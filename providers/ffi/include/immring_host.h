@@ -251,14 +251,16 @@ enum immring_host_status immring_host_config_set_domain(struct immring_host_conf
 // Frees a configuration. What was made with it goes on.
 enum immring_host_status immring_host_config_free(struct immring_host_config *config);
 
-// Connects to `host:port` or `[v6]:port`, and waits until the listener has accepted or the connect
-// timeout has passed. Like every call that makes an object, it stores null if it fails.
+// Connects to `host:port`, `[v6]:port` or any form that `ss` prints, and waits until the listener has
+// accepted or the connect timeout has passed. Like every call that makes an object, it stores null if
+// it fails.
 enum immring_host_status immring_host_connect(const char *address,
                                               const struct immring_host_config *config,
                                               struct immring_host_channel **channel);
 
-// Starts to connect to a numeric address, and stores a descriptor in `fd`. Call
-// `immring_host_connecting_finish` whenever that is readable. The channel keeps the same descriptor.
+// Starts to connect, and stores a descriptor in `fd`. Call `immring_host_connecting_finish` whenever
+// that is readable. The channel keeps the same descriptor. This waits only to look a name up, and
+// takes its first address.
 enum immring_host_status immring_host_connecting_new(const char *address,
                                                      const struct immring_host_config *config,
                                                      struct immring_host_connecting **connecting,
@@ -272,8 +274,7 @@ enum immring_host_status immring_host_connecting_finish(struct immring_host_conn
 // Frees an attempt, and gives it up if it is not over.
 enum immring_host_status immring_host_connecting_free(struct immring_host_connecting *connecting);
 
-// Listens on `host:port` or `[v6]:port`. Port 0 picks a free one, and a wildcard address covers
-// every device.
+// Listens on an address. Port 0 picks a free one, and a wildcard such as `*:7471` covers every device.
 enum immring_host_status immring_host_listen(const char *address,
                                              const struct immring_host_config *config,
                                              struct immring_host_listener **listener);
@@ -375,9 +376,9 @@ enum immring_host_status immring_host_receive(struct immring_host_channel *chann
 enum immring_host_status immring_host_release(struct immring_host_channel *channel);
 
 // Makes a domain for `immring_host_config_set_domain`, on the transport that `config` names. On RDMA
-// it belongs to the device that `config` names, or else the one with the IP address `local_ip`, or
+// it belongs to the device that `config` names, or else the one with the address `local`, or
 // else the only one.
-enum immring_host_status immring_host_domain_new(const char *local_ip,
+enum immring_host_status immring_host_domain_new(const char *local,
                                                  const struct immring_host_config *config,
                                                  struct immring_host_domain **domain);
 

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::fmt::Display;
 use std::mem::MaybeUninit;
+use std::net::SocketAddr;
 use std::ptr::NonNull;
 use std::time::Duration;
 use std::{ptr, slice};
@@ -40,6 +41,10 @@ pub(crate) unsafe fn text<'a>(start: *const c_char, name: &str) -> Done<&'a str>
     // SAFETY: passed on to the caller.
     let text = unsafe { CStr::from_ptr(start.as_ptr()) }.to_str();
     text.map_err(|_| ImmringHostBadArgument.because(format_args!("`{name}` is not UTF-8")))
+}
+
+pub(crate) fn first_address(text: &str, default_port: Option<u16>) -> Done<SocketAddr> {
+    Ok(immring::resolve(text, default_port)?[0])
 }
 
 pub(crate) fn c_string(text: impl Display) -> CString {

@@ -2,13 +2,12 @@
 
 use std::ffi::{CString, c_char, c_int};
 use std::mem::MaybeUninit;
-use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 
-use crate::arguments::{c_string, create, free, required, text, timeout};
+use crate::arguments::{c_string, create, first_address, free, required, text, timeout};
 use crate::channel::Channel;
 use crate::config::Config;
-use crate::status::Status::{self, ImmringHostInvalidConfig};
+use crate::status::Status;
 
 /// An attempt to connect, for an event loop.
 #[derive(Debug)]
@@ -21,8 +20,9 @@ pub struct Listener {
     address: CString,
 }
 
-/// Connects to `host:port` or `[v6]:port`, and waits until the listener has accepted or the connect
-/// timeout has passed. Like every call that makes an object, it stores null if it fails.
+/// Connects to `host:port`, `[v6]:port` or any form that `ss` prints, and waits until the listener has
+/// accepted or the connect timeout has passed. Like every call that makes an object, it stores null if
+/// it fails.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn immring_host_connect(
     address: *const c_char,
@@ -36,8 +36,9 @@ pub unsafe extern "C" fn immring_host_connect(
     })
 }
 
-/// Starts to connect to a numeric address, and stores a descriptor in `fd`. Call
-/// `immring_host_connecting_finish` whenever that is readable. The channel keeps the same descriptor.
+/// Starts to connect, and stores a descriptor in `fd`. Call `immring_host_connecting_finish` whenever
+/// that is readable. The channel keeps the same descriptor. This waits only to look a name up, and
+/// takes its first address.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn immring_host_connecting_new(
     address: *const c_char,
@@ -48,10 +49,7 @@ pub unsafe extern "C" fn immring_host_connecting_new(
     create(connecting, "connecting", || {
         // SAFETY: the crate's contract.
         let (address, fd) = (unsafe { text(address, "address") }?, required(fd, "fd")?);
-        let address: SocketAddr = address.parse().map_err(|_| {
-            let reason = "looking a name up could block, so give ip:port or [v6]:port";
-            ImmringHostInvalidConfig.because(format_args!("cannot connect to {address}: {reason}"))
-        })?;
+        let address = first_address(address, None)?;
         let connecting = immring::Connecting::start(address, &Config::or_default(config))?;
         fd.write(connecting.as_raw_fd());
         Ok(Connecting(connecting))
@@ -74,8 +72,7 @@ pub extern "C" fn immring_host_connecting_free(connecting: Option<Box<Connecting
     free(connecting, "connecting")
 }
 
-/// Listens on `host:port` or `[v6]:port`. Port 0 picks a free one, and a wildcard address covers
-/// every device.
+/// Listens on an address. Port 0 picks a free one, and a wildcard such as `*:7471` covers every device.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn immring_host_listen(
     address: *const c_char,

@@ -2,19 +2,16 @@
 
 use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
-use std::net::IpAddr;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use immring::transfer::{Rights, Token};
 
-use crate::arguments::{self, create, free, required, span, text};
+use crate::arguments::{self, create, first_address, free, required, span, text};
 use crate::channel::Channel;
 use crate::config::Config;
-use crate::status::Status::{
-    self, ImmringHostBusy, ImmringHostDeviceFailed, ImmringHostInvalidConfig,
-};
+use crate::status::Status::{self, ImmringHostBusy, ImmringHostDeviceFailed};
 
 /// A region that nothing writes while it is registered. Its transfers and grants may overlap freely.
 pub const IMMRING_HOST_READ_ONLY: u32 = 1;
@@ -66,21 +63,18 @@ impl AsRef<[u8]> for ReadOnly {
 }
 
 /// Makes a domain for `immring_host_config_set_domain`, on the transport that `config` names. On RDMA
-/// it belongs to the device that `config` names, or else the one with the IP address `local_ip`, or
+/// it belongs to the device that `config` names, or else the one with the address `local`, or
 /// else the only one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn immring_host_domain_new(
-    local_ip: *const c_char,
+    local: *const c_char,
     config: Option<&Config>,
     domain: Option<&mut MaybeUninit<*mut Domain>>,
 ) -> Status {
     create(domain, "domain", || {
         // SAFETY: the crate's contract.
-        let local = unsafe { text(local_ip, "local_ip") }?;
-        let local: IpAddr = local.parse().map_err(|reason| {
-            ImmringHostInvalidConfig
-                .because(format_args!("cannot make a domain for {local}: {reason}"))
-        })?;
+        let local = unsafe { text(local, "local") }?;
+        let local = first_address(local, Some(0))?.ip();
         Ok(Domain(immring::Domain::for_address(local, &Config::or_default(config))?))
     })
 }

@@ -71,7 +71,9 @@ static pair join(immring_host_config *config) {
     immring_host_connecting *connecting;
     int dialling, listening;
     OK(immring_host_listener_fd(listener, &listening));
-    OK(immring_host_connecting_new(address, config, &connecting, &dialling));
+    char pasted[64];
+    snprintf(pasted, sizeof pasted, "server (%s)%s", ip, strrchr(address, ':'));
+    OK(immring_host_connecting_new(pasted, config, &connecting, &dialling));
     OK(immring_host_config_free(config));
     pair ends = {NULL, NULL};
     while (!ends.near || !ends.far) {
@@ -161,7 +163,7 @@ static void settings_are_checked(void) {
     GIVES(TIMED_OUT, immring_host_accept(listener, 1, &channel));
     GIVES(INVALID_CONFIG, immring_host_connect("no port", NULL, &channel));
     GIVES(INVALID_CONFIG, immring_host_connecting_new("no port", config, &connecting, &fd));
-    GIVES(INVALID_CONFIG, immring_host_domain_new("no address", config, &domain));
+    GIVES(INVALID_CONFIG, immring_host_domain_new("[::1]:65536", config, &domain));
     OK(immring_host_config_set(config, "ring-size", "1000"));
     GIVES(INVALID_CONFIG, immring_host_listen(address, config, &second));
     SAYS("power of two");
