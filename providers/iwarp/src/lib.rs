@@ -3,7 +3,8 @@
 //! A [`Connection`] speaks MPA, DDP and RDMAP (RFC 5044, 5041, 5040 and 6581), with the
 //! immediates and atomics of RFC 7306. It works only inside its caller's calls, on what those lend
 //! it: a [`Stream`], the [`Memory`] that keys open, and scratch space. Put them behind a
-//! [`Device`], and [`open`] yields the two provider traits.
+//! [`Device`], and [`open`] yields the two provider traits. With the feature `embedded-io`,
+//! `EmbeddedIo` makes a stream of anything that has that crate's traits.
 //!
 //! ```
 //! use core::{cell::RefCell, mem::MaybeUninit};
@@ -45,6 +46,8 @@
 mod atomic;
 mod batch;
 mod connection;
+#[cfg(feature = "embedded-io")]
+mod embedded;
 mod failure;
 mod handles;
 mod io;
@@ -56,6 +59,8 @@ mod transmit;
 mod wire;
 
 pub use connection::{Connection, Options};
+#[cfg(feature = "embedded-io")]
+pub use embedded::EmbeddedIo;
 pub use failure::{Breach, Failure, Mismatch, Terminate};
 pub use handles::{Device, IwarpCompletionQueue, IwarpQueuePair, open};
 pub use io::{Closed, Io, Span, Stream};

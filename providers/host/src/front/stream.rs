@@ -2,13 +2,16 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "embedded-io")]
+mod embedded;
+
 use std::io::{self, BufRead, IoSlice, Read, Write};
 
 use crate::connection::Obstacle;
 use crate::{Channel, Error, Message, Receiver, Result, Sender};
 
 /// A channel that implements [`Read`], [`BufRead`] and [`Write`], and so forgets the boundaries
-/// of messages.
+/// of messages. With the feature `embedded-io`, it has that crate's traits too.
 ///
 /// Each write is sent at once, as with `TCP_NODELAY`: wrap it in a `BufWriter` to gather small
 /// ones. Dropping it waits, for at most 5 s, until the peer's device has what was written. Unlike a

@@ -12,10 +12,11 @@ use patches::PATCHES;
 const CORE: &str = "../../../core/src";
 
 /// What turns the crate into a module of the test program.
-const REWRITES: [(&str, &str); 4] = [
+const REWRITES: [(&str, &str); 5] = [
     ("crate::", "crate::naive::subject::"),
     ("#[cfg(test)]", "#[cfg(false)]"),
     ("feature = \"defmt\"", "false"),
+    ("feature = \"embedded-io\"", "false"),
     ("feature = \"inspect\"", "true"),
 ];
 
