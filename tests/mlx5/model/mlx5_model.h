@@ -41,6 +41,8 @@ enum mlx5_model_region {
 MLX5_MODEL_API int mlx5_model_step(void);
 /* Stops or restarts the NIC's thread. No other thread may be posting. */
 MLX5_MODEL_API void mlx5_model_set_stepped(int stepped);
+/* Removes the device, or brings it back. Returns -1 if it is so already. */
+MLX5_MODEL_API int mlx5_model_set_present(int present);
 /* From now on a violation does not end the run, provided that it is taken. */
 MLX5_MODEL_API void mlx5_model_expect_violations(void);
 /* Copies out the oldest violation's name. Returns 0 if there is none. */

@@ -58,6 +58,7 @@ pub enum Region {
 pub struct Model {
     step: extern "C" fn() -> c_int,
     set_stepped: extern "C" fn(c_int),
+    set_present: extern "C" fn(c_int) -> c_int,
     expect_violations: extern "C" fn(),
     take_violation: extern "C" fn(&mut [u8; 64]) -> c_int,
     count: extern "C" fn(c_int) -> u64,
@@ -90,6 +91,7 @@ impl Model {
             Some(Self {
                 step: function(c"mlx5_model_step")?,
                 set_stepped: function(c"mlx5_model_set_stepped")?,
+                set_present: function(c"mlx5_model_set_present")?,
                 expect_violations: function(c"mlx5_model_expect_violations")?,
                 take_violation: function(c"mlx5_model_take_violation")?,
                 count: function(c"mlx5_model_count")?,
@@ -117,6 +119,12 @@ impl Model {
     /// Stops or restarts the NIC's thread. No other thread may be posting.
     pub fn set_stepped(&self, stepped: bool) {
         (self.set_stepped)(stepped.into());
+    }
+
+    /// Removes the device under this process, as an unplug or a reset does, or brings it back.
+    #[track_caller]
+    pub fn set_present(&self, present: bool) {
+        assert_eq!((self.set_present)(present.into()), 0, "the device is so already");
     }
 
     /// From now on a violation does not end the run, provided that it is taken.

@@ -47,6 +47,14 @@ impl Port {
         }
     }
 
+    /// The table of partition keys. The port is a full and a limited member of partition 1.
+    pub(crate) fn pkeys(self) -> &'static [u16] {
+        match self {
+            Self::InfiniBand => &[0xffff, 0x0001, 0x8001, 0x0002],
+            Self::Roce => &[0xffff],
+        }
+    }
+
     pub(crate) fn lid(self) -> u16 {
         match self {
             Self::InfiniBand => 0x11,

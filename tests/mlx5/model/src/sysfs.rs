@@ -37,7 +37,9 @@ pub(crate) fn create(root: &Path, port: Port) -> io::Result<()> {
     std::os::unix::fs::symlink(&pci, verbs.join("uverbs0/device"))?;
 
     let folder = device.join("ports/1");
-    put(&folder, "pkeys/0", "0xffff")?;
+    for (index, key) in port.pkeys().iter().enumerate() {
+        put(&folder, &format!("pkeys/{index}"), &format!("{key:#06x}"))?;
+    }
     put(&folder, "lid", &format!("{:#x}", port.lid()))?;
     put(&folder, "state", "4: ACTIVE")?;
     put(&folder, "link_layer", if port == Port::Roce { "Ethernet" } else { "InfiniBand" })?;

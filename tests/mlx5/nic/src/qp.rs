@@ -87,6 +87,8 @@ pub struct Path {
     pub gids: Option<([u8; 16], [u8; 16])>,
     /// Packets travel in UDP.
     pub roce_v2: bool,
+    /// This end's partition key, or zero where there are no partitions.
+    pub pkey: u16,
 }
 
 /// What `ibv_modify_qp` sets.

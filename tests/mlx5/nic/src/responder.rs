@@ -83,6 +83,10 @@ impl Qp {
                     _ => true,
                 };
                 require(mirrored && here.roce_v2 == there.roce_v2, Violation::WrongPath)?;
+                // One partition, and a full member of it at either end.
+                let keys = here.pkey | there.pkey;
+                let meet = (here.pkey ^ there.pkey) << 1 == 0 && (keys == 0 || keys >> 15 == 1);
+                require(meet, Violation::WrongPath)?;
                 require(here.mtu == there.mtu, Violation::WrongMtu)?;
                 require(request.first_psn == ours.receive_psn, Violation::WrongPsn)?;
                 Ok((sequence, request.offset) == (rq.sequence, rq.offset))

@@ -22,6 +22,11 @@ extern "C" fn mlx5_model_set_stepped(stepped: c_int) {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn mlx5_model_set_present(present: c_int) -> c_int {
+    status(with_device(|device| if present == 0 { device.remove() } else { device.restore() }))
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn mlx5_model_expect_violations() {
     with_device(|device| device.outside.report.expected = true);
 }

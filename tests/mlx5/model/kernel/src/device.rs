@@ -32,6 +32,7 @@ pub(crate) struct Device {
     next_handle: u32,
     pub(crate) commands: u64,
     pub(crate) has_thread: bool,
+    pub(crate) is_removed: bool,
 }
 
 /// The descriptor is a memory file, so that libmlx5 can map UAR pages from it unaided.
@@ -41,6 +42,8 @@ pub(crate) struct Context {
     /// Which of its pages are allocated.
     pub(crate) pages: Vec<bool>,
     pub(crate) async_fd: RawFd,
+    /// The device has been removed since it was opened.
+    pub(crate) is_orphaned: bool,
 }
 
 pub(crate) struct Object {
@@ -155,6 +158,7 @@ impl Device {
             next_handle: 0,
             commands: 0,
             has_thread: false,
+            is_removed: false,
         })
     }
 
@@ -215,8 +219,8 @@ impl Device {
         command: impl FnOnce(&mut Self) -> Outcome,
     ) -> Result<(), c_int> {
         // A descriptor inherited through fork, which the kernel refuses too.
-        if !self.contexts.contains_key(&context) {
-            return Err(libc::EACCES);
+        if self.contexts.get(&context).ok_or(libc::EACCES)?.is_orphaned {
+            return Err(libc::EIO);
         }
         self.commands += 1;
         command(self).map_err(|refusal| match refusal {
@@ -229,6 +233,9 @@ impl Device {
     }
 
     pub(crate) fn open_context(&mut self) -> Result<RawFd, c_int> {
+        if self.is_removed {
+            return Err(libc::ENOENT);
+        }
         let errno = || io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO);
         // SAFETY: the name is a C string.
         let fd = unsafe { libc::memfd_create(c"mlx5-model-uars".as_ptr(), libc::MFD_CLOEXEC) };
@@ -247,7 +254,8 @@ impl Device {
             return Err(errno());
         }
         let pages = vec![false; self.settings.uar_pages.min(MAX_UAR_PAGES as usize)];
-        self.contexts.insert(fd, Context { uars: uars as usize, pages, async_fd: -1 });
+        self.contexts
+            .insert(fd, Context { uars: uars as usize, pages, async_fd: -1, is_orphaned: false });
         CONTEXTS.insert(fd);
         Ok(file.into_raw_fd())
     }
@@ -257,13 +265,17 @@ impl Device {
         self.outside.event_files.remove(&fd);
         let Some(context) = self.contexts.remove(&fd) else { return };
         self.outside.event_files.remove(&context.async_fd);
-        let mut left: Vec<_> = self.objects.extract_if(.., |_, o| o.context == fd).collect();
+        self.release_all(fd);
+        // SAFETY: `open_context` mapped it, and the queues that used it are gone.
+        unsafe { libc::munmap(context.uars as *mut _, MAX_UAR_PAGES as usize * PAGE) };
+    }
+
+    pub(crate) fn release_all(&mut self, context: RawFd) {
+        let mut left: Vec<_> = self.objects.extract_if(.., |_, o| o.context == context).collect();
         left.sort_by_key(|(_, object)| object.kind as u8);
         for (_, object) in left {
             self.release(&object);
         }
-        // SAFETY: `open_context` mapped it, and the queues that used it are gone.
-        unsafe { libc::munmap(context.uars as *mut _, MAX_UAR_PAGES as usize * PAGE) };
     }
 
     pub(crate) fn uar(&self, context: RawFd, page: u32) -> Outcome<*mut u8> {

@@ -144,6 +144,15 @@ unsafe extern "C" fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_in
     next!(c"socket"(domain: c_int, kind: c_int, protocol: c_int) -> c_int)
 }
 
+/// A completion channel whose device has been removed fails, where a socket would only end.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn read(fd: c_int, bytes: *mut c_void, len: usize) -> isize {
+    match next!(c"read"(fd: c_int, bytes: *mut c_void, len: usize) -> isize) {
+        0 if CHANNELS.contains(fd) => status(Err(libc::EIO)) as isize,
+        result => result,
+    }
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn write(fd: c_int, bytes: *const c_void, len: usize) -> isize {
     if CONTEXTS.contains(fd) {

@@ -69,7 +69,7 @@ pub(crate) fn device() -> DeviceResponse {
         max_srq: MAX_SRQS,
         max_srq_wr: MAX_QUEUE_DEPTH - 1,
         max_srq_sge: 31,
-        max_pkeys: 1,
+        max_pkeys: Port::InfiniBand.pkeys().len() as u16,
         ack_delay: 16,
         ports: 1,
         ..Default::default()
@@ -87,7 +87,7 @@ pub(crate) fn port(port: Port) -> PortResponse {
         capabilities: if roce { IP_BASED_GIDS } else { 0 },
         max_message: 1 << 30,
         gid_table_len: GID_TABLE_LEN.into(),
-        pkey_table_len: 1,
+        pkey_table_len: port.pkeys().len() as u16,
         lid: port.lid(),
         sm_lid: u16::from(!roce),
         state: ACTIVE,

@@ -19,5 +19,6 @@ mod ioctl;
 mod modify;
 mod process;
 mod queues;
+mod removal;
 mod report;
 mod settings;

@@ -69,6 +69,9 @@ pub(crate) fn route(port: Port, to: &Destination) -> Outcome<Path> {
     check(port == Port::Roce || to.dlid == port.lid(), "WrongLid", || {
         format!("no port has LID {:#x}; this one has {:#x}", to.dlid, port.lid())
     })?;
+    // The driver would drop the bits that do not fit.
+    let levels = if port == Port::Roce { 8 } else { 16 };
+    check(to.sl < levels, "AttributeOutOfRange", || format!("sl is {}, of {levels}", to.sl))?;
     let path = Path { lid: port.lid(), ..Path::default() };
     if to.is_global == 0 {
         check(port != Port::Roce, "WrongGid", || "RoCE needs a global route".into())?;
@@ -106,7 +109,7 @@ fn merge(port: Port, request: &ModifyQp, saved: &mut QueryQpResponse) -> Outcome
         MIGRATION_STATE: migration_state;
         PORT: port in 1..=1, else "WrongPort";
         PATH_MTU: path_mtu in 1..=active_mtu(port), else "WrongMtu";
-        PKEY_INDEX: pkey_index in 0..=0, else "AttributeOutOfRange";
+        PKEY_INDEX: pkey_index in 0..port.pkeys().len() as u16, else "AttributeOutOfRange";
         DEST_QPN: dest_qpn in 0..=LOW_24, else "AttributeOutOfRange";
         TIMEOUT: timeout in 0..=31, else "AttributeOutOfRange";
         RETRY_COUNT: retry_count in 0..=7, else "AttributeOutOfRange";
@@ -153,6 +156,7 @@ impl Device {
         if request.mask & ADDRESS != 0 {
             path = Path { mtu: 128 << saved.path_mtu, ..route(port, &saved.destination)? };
         }
+        path.pkey = port.pkeys()[usize::from(saved.pkey_index)];
         // As in the kernel's driver, a responder with no READ resources allows only WRITE.
         let allowed = if saved.max_dest_rd_atomic == 0 { access::REMOTE_WRITE } else { !0 };
         let attributes = Attributes {
