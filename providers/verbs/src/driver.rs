@@ -61,7 +61,8 @@ pub unsafe trait Driver {
     ) -> Result<Self::Qp>;
 
     /// [`create_qp`](Self::create_qp) without the borrow of `cq`. A hub can then go on polling that,
-    /// while another thread waits for the device.
+    /// while another thread waits for the device. Only one thread at a time may post to the queue
+    /// pairs that are made in this way for one `cq`, or doorbells can be lost.
     fn qp_maker(cq: &Self::Cq) -> Option<QpMaker<Self::Qp>> {
         let _ = cq;
         None

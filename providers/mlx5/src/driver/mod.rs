@@ -68,12 +68,12 @@ unsafe impl Driver for Mlx5 {
         cq: &Self::Cq,
         sizes: QueueSizes,
     ) -> Result<Self::Qp> {
-        Self::create_qp_on(domain, &cq.platform().cq, sizes)
+        Self::create_qp_on(domain, &cq.platform().cq, sizes, false)
     }
 
     fn qp_maker(cq: &Self::Cq) -> Option<QpMaker<Self::Qp>> {
         let cq = cq.platform().cq.clone();
-        Some(Box::new(move |domain, sizes| Self::create_qp_on(domain, &cq, sizes)))
+        Some(Box::new(move |domain, sizes| Self::create_qp_on(domain, &cq, sizes, true)))
     }
 }
 
@@ -82,6 +82,7 @@ impl Mlx5 {
         domain: &Arc<ProtectionDomain>,
         cq: &Arc<LibraryCq>,
         sizes: QueueSizes,
+        in_hub: bool,
     ) -> Result<Mlx5QueuePair<HostedQp>> {
         let context = domain.context();
         let device = context.device();
@@ -98,7 +99,7 @@ impl Mlx5 {
             sizes.max_inline.min(MAX_INLINE),
         );
 
-        let mut register = Register::reserve(domain)?;
+        let mut register = Register::reserve(domain, in_hub.then_some(cq))?;
         let (qp, max_inline) = create_library_qp(domain, &register, cq, sizes)?;
         let (mut raw, mut object) = (sys::mlx5dv_qp::default(), sys::mlx5dv_obj::default());
         (object.qp.in_, object.qp.out) = (qp.as_ptr(), &raw mut raw);
@@ -124,7 +125,7 @@ impl Mlx5 {
             ..QueuePairDescription::default()
         };
         // SAFETY: libmlx5 described this fresh queue pair, which has scatter-to-CQE off. The
-        // platform keeps it alive, never asks libmlx5 to post, and locks a shared register.
+        // platform keeps it alive, never asks libmlx5 to post, and locks a register that threads share.
         unsafe { Mlx5QueuePair::attach(&description, HostedQp { cpu, qp, register }) }
             .map_err(|error| device.unsupported(error.to_string()))
     }

@@ -1,34 +1,45 @@
 //! Getting each queue pair a doorbell register that libmlx5 will not write.
 //!
 //! libmlx5 shares its registers among queue pairs, under a lock that it does not export. A thread
-//! domain reserves one, but a device has only so many. So each context first sets one aside, and
-//! the queue pairs that come too late for their own share that, under our lock.
+//! domain reserves one, but all processes draw on the same few pages. So a context takes only as
+//! many as libmlx5 would. It sets the first aside, and the queue pairs that come too late for their
+//! own share that, under our lock. A hub's share one among themselves, and need none.
 
-use std::io;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::vec::Vec;
+use std::{env, io};
 
-use immring_verbs::{Context, Error, ProtectionDomain, Result, sys};
+use immring_verbs::{Context, Error, LibraryCq, ProtectionDomain, Result, sys};
+
+/// libmlx5's default for `MLX5_TOTAL_UUARS`, which is eight pages.
+const REGISTERS_PER_CONTEXT: usize = 16;
+/// How many of a hub's queue pairs get a register of their own, and with it BlueFlame.
+const OWN_PER_HUB: usize = 4;
 
 /// One queue pair's claim on a register. The fields are dropped in this order.
 #[derive(Debug)]
 pub(super) struct Register {
     /// `None` if the device had no thread domain at all, and libmlx5 chooses the register.
     parent: Option<ParentDomain>,
-    own: Option<ThreadDomain>,
-    spare: Arc<Spare>,
+    /// `None` if it has the spare.
+    lease: Option<Arc<Lease>>,
+    pool: Arc<Pool>,
     domain: Arc<ProtectionDomain>,
     needs_lock: bool,
 }
 
 impl Register {
-    pub(super) fn reserve(domain: &Arc<ProtectionDomain>) -> Result<Self> {
-        let spare = Spare::of(domain.context());
-        let own = spare.thread.as_ref().and_then(|_| ThreadDomain::new(domain.context()));
-        let thread = own.as_ref().or(spare.thread.as_ref());
+    /// `hub` is a completion queue to whose queue pairs only one thread at a time posts.
+    pub(super) fn reserve(
+        domain: &Arc<ProtectionDomain>,
+        hub: Option<&Arc<LibraryCq>>,
+    ) -> Result<Self> {
+        let pool = Pool::of(domain.context());
+        let lease = pool.lease(hub.map(|cq| Arc::as_ptr(cq).addr()));
+        let thread = lease.as_ref().map(|lease| &lease.thread).or(pool.spare.as_ref());
         let parent = thread.map(|thread| ParentDomain::new(domain, thread)).transpose()?;
-        Ok(Self { parent, needs_lock: own.is_none(), own, spare, domain: domain.clone() })
+        Ok(Self { parent, needs_lock: lease.is_none(), lease, pool, domain: domain.clone() })
     }
 
     /// The domain in which a queue pair gets this register.
@@ -36,11 +47,12 @@ impl Register {
         self.parent.as_ref().map_or(self.domain.as_ptr(), |parent| parent.pd.as_ptr())
     }
 
-    /// How much of the BlueFlame buffer that libmlx5 `offered` may be used.
+    /// How much of the BlueFlame buffer that libmlx5 `offered` may be used. Its two halves have to
+    /// take turns, which only a sole user can see to.
     pub(super) fn usable_blueflame(&mut self, offered: u32) -> u32 {
         // A register without BlueFlame combines no writes, so libmlx5 too shares it without a lock.
-        self.needs_lock = self.own.is_none() && offered != 0;
-        if self.needs_lock { 0 } else { offered }
+        self.needs_lock = self.lease.is_none() && offered != 0;
+        if self.lease.as_ref().is_some_and(|lease| !lease.shared) { offered } else { 0 }
     }
 
     #[inline]
@@ -49,31 +61,74 @@ impl Register {
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, ()> {
-        self.spare.lock.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.pool.spare_lock)
     }
 }
 
-/// The register that a context's queue pairs share once there are no others.
+/// A register that one queue pair has, or several of one hub.
 #[derive(Debug)]
-struct Spare {
-    thread: Option<ThreadDomain>,
-    lock: Mutex<()>,
+struct Lease {
+    thread: ThreadDomain,
+    /// The address of the hub's completion queue, which its queue pairs keep alive.
+    hub: Option<usize>,
+    shared: bool,
+}
+
+/// The registers of one context.
+#[derive(Debug)]
+struct Pool {
+    spare: Option<ThreadDomain>,
+    spare_lock: Mutex<()>,
+    leases: Mutex<Vec<Weak<Lease>>>,
+    /// How many registers it may have, the spare included.
+    limit: usize,
     context: Arc<Context>,
 }
 
-impl Spare {
+impl Pool {
     fn of(context: &Arc<Context>) -> Arc<Self> {
-        static SPARES: Mutex<Vec<Weak<Spare>>> = Mutex::new(Vec::new());
-        let mut spares = SPARES.lock().unwrap_or_else(PoisonError::into_inner);
-        spares.retain(|spare| spare.strong_count() != 0);
-        let mut live = spares.iter().filter_map(Weak::upgrade);
-        live.find(|spare| Arc::ptr_eq(&spare.context, context)).unwrap_or_else(|| {
-            let (thread, context) = (ThreadDomain::new(context), context.clone());
-            let spare = Arc::new(Self { thread, lock: Mutex::new(()), context });
-            spares.push(Arc::downgrade(&spare));
-            spare
+        static POOLS: Mutex<Vec<Weak<Pool>>> = Mutex::new(Vec::new());
+        let mut pools = lock(&POOLS);
+        pools.retain(|pool| pool.strong_count() != 0);
+        let mut live = pools.iter().filter_map(Weak::upgrade);
+        live.find(|pool| Arc::ptr_eq(&pool.context, context)).unwrap_or_else(|| {
+            let limit = env::var("MLX5_TOTAL_UUARS").ok().and_then(|text| text.parse().ok());
+            let pool = Arc::new(Self {
+                spare: ThreadDomain::new(context),
+                spare_lock: Mutex::default(),
+                leases: Mutex::default(),
+                limit: limit.unwrap_or(REGISTERS_PER_CONTEXT),
+                context: context.clone(),
+            });
+            pools.push(Arc::downgrade(&pool));
+            pool
         })
     }
+
+    fn lease(&self, hub: Option<usize>) -> Option<Arc<Lease>> {
+        self.spare.as_ref()?;
+        let mut leases = lock(&self.leases);
+        leases.retain(|lease| lease.strong_count() != 0);
+        let siblings = leases.iter().filter_map(Weak::upgrade);
+        let (mut common, own): (Vec<_>, Vec<_>) =
+            siblings.filter(|it| hub.is_some() && it.hub == hub).partition(|it| it.shared);
+        // A hub takes its own only while half are free, so that other hubs find one to share.
+        let shared = hub.is_some() && (own.len() >= OWN_PER_HUB || 2 * leases.len() >= self.limit);
+        if shared && !common.is_empty() {
+            return common.pop();
+        }
+        if leases.len() + 1 >= self.limit {
+            return None;
+        }
+        let Some(thread) = ThreadDomain::new(&self.context) else { return common.pop() };
+        let lease = Arc::new(Lease { thread, hub, shared });
+        leases.push(Arc::downgrade(&lease));
+        Some(lease)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[derive(Debug)]
