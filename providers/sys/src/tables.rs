@@ -87,6 +87,7 @@ table! {
         ibv_query_qp @ "IBVERBS_1.1"
             (*mut ibv_qp, *mut ibv_qp_attr, c_int, *mut ibv_qp_init_attr) -> c_int;
         ibv_destroy_qp @ "IBVERBS_1.1" (*mut ibv_qp) -> c_int;
+        ibv_fork_init @ "IBVERBS_1.1" () -> c_int;
     }
     optional {
         ibv_reg_dmabuf_mr @ "IBVERBS_1.12" (*mut ibv_pd, u64, usize, u64, c_int, c_int) -> *mut ibv_mr;
@@ -133,6 +134,10 @@ table! {
         mlx5dv_create_qp @ "MLX5_1.3"
             (*mut ibv_context, *mut ibv_qp_init_attr_ex, *mut mlx5dv_qp_init_attr) -> *mut ibv_qp;
         mlx5dv_init_obj @ "MLX5_1.2" (*mut mlx5dv_obj, u64) -> c_int;
+        mlx5dv_devx_general_cmd @ "MLX5_1.7"
+            (*mut ibv_context, *const c_void, usize, *mut c_void, usize) -> c_int;
+        mlx5dv_devx_qp_query @ "MLX5_1.8"
+            (*mut ibv_qp, *const c_void, usize, *mut c_void, usize) -> c_int;
     }
     optional {}
 }

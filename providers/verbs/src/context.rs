@@ -9,7 +9,7 @@ use std::{fmt, io, slice};
 use rdma_core_sys::{self as sys, Ibverbs, ibv_context, ibv_device};
 
 use crate::events::Watchers;
-use crate::{Device, Error, Generation, Result, os};
+use crate::{Device, Error, Generation, Result, fork, os};
 
 /// The names of this machine's RDMA devices, sorted. There may be none.
 ///
@@ -168,6 +168,7 @@ impl DeviceList {
                 _ => Error::UnknownDevice { name: name.into(), available: self.names() },
             });
         };
+        fork::protect_queues(self.verbs);
         // SAFETY: the list keeps the device, and the context then takes its own reference.
         let context = unsafe { (self.verbs.ibv_open_device)(device) };
         let context = os::created("open the device's node in /dev/infiniband", context)?;

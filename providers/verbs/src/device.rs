@@ -4,7 +4,8 @@ use std::fmt;
 
 use rdma_core_sys::{self as sys, ibv_context};
 
-use crate::{Error, Result, os};
+use crate::quirks::Quirks;
+use crate::{Error, Result, WriteOrder, os};
 
 const RXE_VENDOR: u32 = 0xff_ffff;
 const SIW_VENDOR: u32 = 0x62_6d74;
@@ -31,6 +32,9 @@ pub struct Device {
     pub port_count: u8,
     /// Its capacities.
     pub limits: DeviceLimits,
+    /// Whether it places one WRITE before the next.
+    pub write_order: WriteOrder,
+    pub(crate) quirks: Quirks,
 }
 
 /// The kernel driver of a device. The device's name says nothing, as anyone can choose it.
@@ -73,6 +77,8 @@ pub struct DeviceLimits {
     pub max_qp: u32,
     /// Bytes in one registration.
     pub max_mr_size: u64,
+    /// Bytes in one request, on every port, if the driver says.
+    pub max_request: Option<u32>,
     /// READs and atomics that a queue pair may have outstanding.
     pub max_reads_out: u32,
     /// READs and atomics that a queue pair can serve at once.
@@ -111,6 +117,14 @@ impl Device {
         let abi_version = std::fs::read_to_string(format!("{sysfs}/abi_version"));
         let firmware = attr.fw_ver.iter().take_while(|&&byte| byte != 0);
         let firmware: String = firmware.map(|byte| char::from(byte.to_ne_bytes()[0])).collect();
+        // SAFETY: libibverbs terminates the string.
+        let folder = unsafe { os::string(device.ibdev_path.as_ptr()) };
+        let max_request = |port| {
+            let mut attr = sys::ibv_port_attr::default();
+            // SAFETY: the context is open, and `attr` is writable.
+            let code = unsafe { sys::ibv_query_port(context, port, &mut attr) };
+            Some(attr.max_msg_sz).filter(|&bytes| code == 0 && bytes > 0)
+        };
         let count = |value: i32| u32::try_from(value).unwrap_or(0);
         Ok(Self {
             name,
@@ -121,12 +135,16 @@ impl Device {
             firmware: Some(firmware).filter(|version| !version.is_empty()),
             transport,
             port_count: attr.phys_port_cnt,
+            // SAFETY: the context is open.
+            write_order: unsafe { WriteOrder::query(context, kind) },
+            quirks: Quirks::of(attr.vendor_id, &folder),
             limits: DeviceLimits {
                 max_cqe: count(attr.max_cqe),
                 max_qp_wr: count(attr.max_qp_wr),
                 max_gather: count(attr.max_sge),
                 max_qp: count(attr.max_qp),
                 max_mr_size: attr.max_mr_size,
+                max_request: (1..=attr.phys_port_cnt).filter_map(max_request).min(),
                 max_reads_out: count(attr.max_qp_init_rd_atom),
                 max_reads_in: count(attr.max_qp_rd_atom),
                 atomics: attr.atomic_cap != sys::IBV_ATOMIC_NONE,
@@ -137,6 +155,16 @@ impl Device {
     /// Refuses a completion queue that is too large for this device.
     pub(crate) fn check_cq(&self, entries: u32) -> Result<()> {
         self.check("completion queue entries", entries.into(), self.limits.max_cqe.into())
+    }
+
+    /// Refuses requests of `bytes`, if the driver says that the device cannot carry them.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::DeviceLimit`], with the limit.
+    pub fn check_request(&self, bytes: u32) -> Result<()> {
+        let limit = self.limits.max_request.unwrap_or(u32::MAX);
+        self.check("bytes in one request", bytes.into(), limit.into())
     }
 
     pub(crate) fn check(&self, what: &'static str, wanted: u64, limit: u64) -> Result<()> {

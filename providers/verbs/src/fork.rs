@@ -1,11 +1,27 @@
-//! Tells a process from its forked children without a system call.
+//! Keeping a process and its forked children apart.
 
-use std::sync::Once;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use crate::{Error, Result};
+use rdma_core_sys::Ibverbs;
+use rustix::mm::{Advice, madvise};
 
-static FORKS: AtomicU32 = AtomicU32::new(0);
+use crate::{Error, Result, os, page_size};
+
+/// This process's generation, or zero until it is asked for. The kernel zeroes it in every child,
+/// even one from `_Fork` or `clone`, which run no fork handler.
+static MARK: Mark = Mark { _before: [0; _], generation: AtomicU32::new(0), _after: [0; _] };
+/// The newest generation among this process and its ancestors.
+static NEWEST: AtomicU32 = AtomicU32::new(0);
+static LIBRARY_LEAVES_HOLES: AtomicBool = AtomicBool::new(false);
+
+/// A word that has its page to itself, at any page size. In a static, it takes one load to read.
+#[repr(C)]
+struct Mark {
+    _before: [u8; 64 << 10],
+    generation: AtomicU32,
+    _after: [u8; 64 << 10],
+}
 
 /// The process that made an object. A forked child shares its parent's queues and descriptors, so
 /// it must neither use nor destroy them.
@@ -15,22 +31,21 @@ pub struct Generation(u32);
 impl Generation {
     /// This process.
     pub fn current() -> Self {
-        extern "C" fn in_child() {
-            FORKS.fetch_add(1, Relaxed);
+        if MARK.generation.load(Relaxed) == 0 {
+            let page = MARK.generation.as_ptr().map_addr(|at| at - at % page_size());
+            // SAFETY: the page holds the mark and padding. A kernel that refuses is too old for a
+            // `Mapping`, so it has no channel to protect.
+            _ = unsafe { madvise(page.cast(), page_size(), Advice::LinuxWipeOnFork) };
+            let fresh = NEWEST.fetch_add(1, Relaxed) + 1;
+            _ = MARK.generation.compare_exchange(0, fresh, AcqRel, Acquire);
         }
-        static HOOK: Once = Once::new();
-        HOOK.call_once(|| {
-            // SAFETY: the handler is async-signal-safe.
-            let code = unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
-            assert_eq!(code, 0, "out of memory for a fork handler");
-        });
-        Self(FORKS.load(Relaxed))
+        Self(MARK.generation.load(Acquire))
     }
 
     /// Whether this is still the same process. It costs one load.
     #[inline]
     pub fn is_current(self) -> bool {
-        self.0 == FORKS.load(Relaxed)
+        self.0 == MARK.generation.load(Relaxed)
     }
 
     /// Succeeds in the process that this value came from.
@@ -41,5 +56,42 @@ impl Generation {
     #[inline]
     pub fn check(self) -> Result<()> {
         if self.is_current() { Ok(()) } else { Err(Error::Forked) }
+    }
+}
+
+/// Has libibverbs keep pinned pages out of children, on a kernel that may not copy them at a fork.
+/// There the parent's next store would part it from the rings that a provider has on the heap.
+///
+/// It is not asked for elsewhere, since it leaves holes in a child's heap.
+pub(crate) fn protect_queues(verbs: &Ibverbs) {
+    /// Linux copies ordinary pages since 5.9, and huge ones since this.
+    const COPIES_ON_FORK: [u32; 2] = [5, 12];
+    let kernel = rustix::system::uname();
+    let release = kernel.release().to_string_lossy();
+    let version = release.split('.').map_while(|number| number.parse::<u32>().ok());
+    if version.take(2).ge(COPIES_ON_FORK) {
+        return;
+    }
+    // SAFETY: it may be called at any time, and again.
+    match os::status(unsafe { (verbs.ibv_fork_init)() }) {
+        Ok(()) => LIBRARY_LEAVES_HOLES.store(true, Relaxed),
+        Err(error) => tracing::warn!(
+            %error,
+            "on this kernel a fork can break channels: set RDMAV_FORK_SAFE=1, or do not fork"
+        ),
+    }
+}
+
+/// Undoes what registering has done under [`protect_queues`], for pages that are wiped on a fork.
+/// They are safe as they are, and a hole would crash a child that still has a reference.
+///
+/// # Safety
+///
+/// The bytes lie in a [`Mapping`](crate::Mapping).
+pub(crate) unsafe fn keep_mapped_in_children(start: *mut u8, len: usize) {
+    if LIBRARY_LEAVES_HOLES.load(Relaxed) {
+        let before = start.addr() % page_size();
+        // SAFETY: a mapping is whole pages, and the advice changes nothing in this process.
+        _ = unsafe { madvise(start.sub(before).cast(), before + len, Advice::LinuxDoFork) };
     }
 }

@@ -7,12 +7,15 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 use std::{io, mem};
 
-use immring_core::provider::{Fault, Status};
+use immring_core::provider::{Capabilities, Fault, Status};
 use rdma_core_sys::{self as sys, ibv_cq, ibv_qp, ibv_qp_attr, ibv_qp_attr_mask};
 
 use self::syndromes::{Syndrome, Syndromes};
 use crate::channel::count_events;
-use crate::{CompletionChannel, Context, Error, ProtectionDomain, Result, Watch, os};
+use crate::{
+    CompletionChannel, Context, DriverKind, Error, ProtectionDomain, Result, Watch, WriteOrder,
+    ordering, os,
+};
 
 /// Owns a completion queue of libibverbs', with its channel.
 #[derive(Debug)]
@@ -220,9 +223,28 @@ impl LibraryQp {
         let (Some(qp), Some(query)) = (self.qp, context.verbs().ibv_query_qp_data_in_order) else {
             return false;
         };
-        // SAFETY: the queue pair is live, and this process's.
-        context.generation().is_current()
+        // The answer does not hold for a relaxed key.
+        context.device().write_order != WriteOrder::Relaxed
+            && context.generation().is_current()
+            // SAFETY: the queue pair is live, and this process's.
             && unsafe { query(qp.as_ptr(), sys::IBV_WR_RDMA_WRITE, 0) } == 1
+    }
+
+    /// Which of [`Capabilities::IN_ORDER_PLACEMENT`] and [`Capabilities::UNORDERED_WRITES`] the
+    /// device reports, for memory that is not [relaxed](crate::Usage::RELAXED). Ask once connected.
+    pub fn placement(&self) -> Capabilities {
+        let context = self.domain.context();
+        let can_ask =
+            context.device().kind == DriverKind::Mlx5 && context.generation().is_current();
+        // SAFETY: the queue pair is live, this process's, and on an mlx5 device.
+        let ask =
+            |qp: NonNull<_>| unsafe { ordering::places_out_of_order(qp.as_ptr(), self.number) };
+        let unordered = context.device().write_order == WriteOrder::Relaxed
+            || self.qp.filter(|_| can_ask).is_some_and(ask);
+        let mut placement = Capabilities::empty();
+        placement.set(Capabilities::IN_ORDER_PLACEMENT, self.places_in_order());
+        placement.set(Capabilities::UNORDERED_WRITES, unordered);
+        placement
     }
 
     /// Destroys it, after which the device touches none of its memory. Repeating does nothing.

@@ -13,7 +13,9 @@ use rdma_core_sys::{self as sys, ibv_mr};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
-use crate::{DriverKind, Error, Mapping, ProtectionDomain, Result, os, page_size};
+use crate::{
+    Device, DriverKind, Error, Mapping, ProtectionDomain, Result, WriteOrder, fork, os, page_size,
+};
 
 const ACTION: &str = "register memory";
 
@@ -27,6 +29,8 @@ bitflags! {
         /// A peer may still have its key and address after it has ended. Together they must never
         /// open anything again, even if the device reuses the key.
         const REVOCABLE = 2;
+        /// The memory lies in a [`Mapping`], which a fork cannot part from the device.
+        const MAPPING = 4;
     }
 }
 
@@ -71,7 +75,8 @@ impl Region {
         // SAFETY: the range lies in a mapping that the region keeps.
         let mut region = unsafe {
             let start = mapping.as_ptr().add(range.start);
-            Self::register_raw(domain, NonNull::slice_from_raw_parts(start, range.len()), access)
+            let memory = NonNull::slice_from_raw_parts(start, range.len());
+            Self::register_with(domain, memory, access, Usage::MAPPING)
         }?;
         region.mapping = Some(mapping.clone());
         Ok(region)
@@ -99,7 +104,7 @@ impl Region {
     ///
     /// # Safety
     ///
-    /// As for [`register_raw`](Self::register_raw).
+    /// As for [`register_raw`](Self::register_raw), and [`Usage::MAPPING`] is true if it is given.
     ///
     /// # Errors
     ///
@@ -117,18 +122,21 @@ impl Region {
         // Only this call is sure to leave out the optional flags that the kernel does not know.
         let register = context.verbs().ibv_reg_mr_iova2;
         let mut addr = memory.as_ptr().expose_provenance() as u64;
-        // siw ignores the address that it is given. Its keys are random.
+        // siw ignores the address that it is given, which leaves only its 24 random bits of key.
         if usage.contains(Usage::REVOCABLE) && device.kind != DriverKind::Siw {
             addr = fresh_address(addr, len)?;
         }
-        let relaxed = usage.contains(Usage::RELAXED).then_some(sys::IBV_ACCESS_RELAXED_ORDERING);
-        let flags = access_flags(access) | relaxed.unwrap_or(0);
+        let flags = access_flags(device, access, usage);
         // SAFETY: the domain is live, and the caller vouches for the memory.
         let mr = unsafe { register(domain.as_ptr(), start, len, addr, flags) };
         let Some(mr) = NonNull::new(mr) else {
             let source = io::Error::last_os_error();
             return Err(Error::pinning(ACTION, start.addr() % page_size() + len, source));
         };
+        if usage.contains(Usage::MAPPING) {
+            // SAFETY: passed on to the caller.
+            unsafe { fork::keep_mapped_in_children(start.cast(), len) };
+        }
         // SAFETY: the registration was just made.
         Ok(unsafe { Self::own(mr, domain, memory, addr) })
     }
@@ -150,7 +158,8 @@ impl Region {
         context.generation().check()?;
         let lacking = || Error::NoDmaBuf { device: context.device().name.clone() };
         let register = context.verbs().ibv_reg_dmabuf_mr.ok_or_else(lacking)?;
-        let (flags, addr) = (access_flags(access) as i32, fresh_address(offset, len)?);
+        let flags = access_flags(context.device(), access, Usage::empty()) as i32;
+        let addr = fresh_address(offset, len)?;
         // SAFETY: the domain is live.
         let mr = unsafe { register(domain.as_ptr(), offset, len, addr, fd.as_raw_fd(), flags) };
         let source = io::Error::last_os_error();
@@ -244,7 +253,13 @@ impl Drop for Region {
 
 /// Device addresses for `len` bytes that this process has never used, and no pointer has. The first
 /// lies in its page where `like` does, and in its huge page too if that can matter.
-fn fresh_address(like: u64, len: usize) -> Result<u64> {
+///
+/// This is how to honour [`Usage::REVOCABLE`] on a device that reuses keys.
+///
+/// # Errors
+///
+/// Once about 8 EiB have been used.
+pub fn fresh_address(like: u64, len: usize) -> Result<u64> {
     const HUGE_PAGE: u64 = 2 << 20;
     static NEXT: AtomicU64 = AtomicU64::new(1 << 60);
     let page = if len as u64 >= HUGE_PAGE { HUGE_PAGE } else { page_size() as u64 };
@@ -255,7 +270,10 @@ fn fresh_address(like: u64, len: usize) -> Result<u64> {
     NEXT.fetch_update(Relaxed, Relaxed, end).map(start).map_err(exhausted)
 }
 
-fn access_flags(access: Access) -> sys::ibv_access_flags {
+fn access_flags(device: &Device, access: Access, usage: Usage) -> sys::ibv_access_flags {
+    // Where the firmware has no other keys, the kernel refuses one that does not say so.
+    let relaxed = usage.contains(Usage::RELAXED) || device.write_order == WriteOrder::Relaxed;
+    let ordering = if relaxed { sys::IBV_ACCESS_RELAXED_ORDERING } else { 0 };
     [
         (Access::LOCAL_WRITE, sys::IBV_ACCESS_LOCAL_WRITE),
         (Access::REMOTE_WRITE, sys::IBV_ACCESS_REMOTE_WRITE | sys::IBV_ACCESS_LOCAL_WRITE),
@@ -264,7 +282,7 @@ fn access_flags(access: Access) -> sys::ibv_access_flags {
     ]
     .into_iter()
     .filter(|&(ours, _)| access.contains(ours))
-    .fold(0, |flags, (_, theirs)| flags | theirs)
+    .fold(ordering, |flags, (_, theirs)| flags | theirs)
 }
 
 /// How many bytes this process may pin without `CAP_IPC_LOCK`, or `None` if there is no limit.

@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use immring_core::provider::{Capabilities, Fault, Status};
+use immring_core::provider::{Fault, Status};
 use immring_verbs::{Device, DeviceCq, DeviceQp, Error, LibraryCq, LibraryQp, Result, Watch, sys};
 
 use super::register::Register;
@@ -176,9 +176,7 @@ impl DeviceQp for Mlx5QueuePair<HostedQp> {
     }
 
     fn established(&mut self) {
-        if self.platform.qp.places_in_order() {
-            self.capabilities |= Capabilities::IN_ORDER_PLACEMENT.bits() as u8;
-        }
+        self.capabilities |= self.platform.qp.placement().bits() as u8;
     }
 
     fn vendor_syndrome(&self) -> Option<u32> {

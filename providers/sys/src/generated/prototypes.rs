@@ -86,6 +86,7 @@ unsafe extern "C" {
         init_attr: *mut ibv_qp_init_attr,
     ) -> ::core::ffi::c_int;
     pub fn ibv_destroy_qp(qp: *mut ibv_qp) -> ::core::ffi::c_int;
+    pub fn ibv_fork_init() -> ::core::ffi::c_int;
     pub fn mlx5dv_create_cq(
         context: *mut ibv_context,
         cq_attr: *mut ibv_cq_init_attr_ex,
@@ -102,6 +103,20 @@ unsafe extern "C" {
     ) -> ::core::ffi::c_int;
     pub fn mlx5dv_init_obj(obj: *mut mlx5dv_obj, obj_type: u64) -> ::core::ffi::c_int;
     pub fn mlx5dv_is_supported(device: *mut ibv_device) -> bool;
+    pub fn mlx5dv_devx_general_cmd(
+        context: *mut ibv_context,
+        in_: *const ::core::ffi::c_void,
+        inlen: usize,
+        out: *mut ::core::ffi::c_void,
+        outlen: usize,
+    ) -> ::core::ffi::c_int;
+    pub fn mlx5dv_devx_qp_query(
+        qp: *mut ibv_qp,
+        in_: *const ::core::ffi::c_void,
+        inlen: usize,
+        out: *mut ::core::ffi::c_void,
+        outlen: usize,
+    ) -> ::core::ffi::c_int;
     pub fn rdma_create_event_channel() -> *mut rdma_event_channel;
     pub fn rdma_destroy_event_channel(channel: *mut rdma_event_channel);
     pub fn rdma_create_id(

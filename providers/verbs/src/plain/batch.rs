@@ -6,6 +6,7 @@ use std::{fmt, io};
 use immring_core::provider::Local;
 use rdma_core_sys::{self as sys, ibv_qp, ibv_send_wr, ibv_sge};
 
+use super::fence::Fence;
 use crate::os;
 
 /// A longer run of requests is posted in parts.
@@ -17,6 +18,7 @@ pub(super) struct Batch {
     inline: Box<[u8]>,
     max_inline: usize,
     len: usize,
+    fence: Option<Fence>,
 }
 
 /// What a request carries.
@@ -30,10 +32,12 @@ pub(super) enum Payload<'a> {
 unsafe impl Send for Batch {}
 
 impl Batch {
-    pub(super) fn new(send_depth: u32, max_inline: u32) -> Self {
-        let (capacity, max_inline) = (send_depth.clamp(1, CAPACITY) as usize, max_inline as usize);
+    /// A whole queue of requests may have to wait behind `fence`.
+    pub(super) fn new(send_depth: u32, max_inline: u32, fence: Option<Fence>) -> Self {
+        let most = if fence.is_some() { u32::MAX } else { CAPACITY };
+        let (capacity, max_inline) = (send_depth.clamp(1, most) as usize, max_inline as usize);
         let requests = vec![Default::default(); capacity].into();
-        Self { requests, inline: vec![0; capacity * max_inline].into(), max_inline, len: 0 }
+        Self { requests, inline: vec![0; capacity * max_inline].into(), max_inline, len: 0, fence }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -63,7 +67,14 @@ impl Batch {
         self.len = 0;
     }
 
-    /// Hands every request to the device, followed by `last` unless that is null, and forgets them.
+    /// Takes note of a completion, and returns whether it has freed requests to be posted.
+    #[inline]
+    pub(super) fn complete(&mut self, request: u32) -> bool {
+        self.fence.as_mut().is_some_and(|fence| fence.complete(request)) && !self.is_empty()
+    }
+
+    /// Hands the device every request that is not behind the fence, and forgets those. `last`
+    /// follows them, and is null if there is a fence.
     ///
     /// # Safety
     ///
@@ -75,7 +86,8 @@ impl Batch {
         last: *mut ibv_send_wr,
     ) -> io::Result<()> {
         let mut first = last;
-        let count = std::mem::take(&mut self.len);
+        let waiting = self.requests[..self.len].iter().map(|(request, _)| request);
+        let count = self.fence.as_mut().map_or(self.len, |fence| fence.admit(waiting));
         for (index, (request, segment)) in self.requests[..count].iter_mut().enumerate().rev() {
             if request.send_flags & sys::IBV_SEND_INLINE != 0 {
                 let copy = self.inline[index * self.max_inline..].as_ptr();
@@ -89,7 +101,13 @@ impl Batch {
             return Ok(());
         }
         // SAFETY: the list was just linked, and the caller vouches for the rest.
-        os::status(unsafe { sys::ibv_post_send(qp, first, &mut null_mut()) })
+        let posted = os::status(unsafe { sys::ibv_post_send(qp, first, &mut null_mut()) });
+        if count < self.len {
+            self.requests.copy_within(count..self.len, 0);
+            self.inline.copy_within(count * self.max_inline..self.len * self.max_inline, 0);
+        }
+        self.len -= count;
+        posted
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod batch;
 mod completion;
+mod fence;
 mod order;
 mod queue;
 

@@ -12,8 +12,10 @@ use immring_core::provider::{
 use rdma_core_sys::{self as sys, ibv_qp_attr, ibv_qp_attr_mask, ibv_send_wr, ibv_sge};
 
 use super::batch::{Batch, Payload, segment};
+use super::fence::Fence;
 use super::order::Order;
 use crate::driver::MAX_GATHER;
+use crate::quirks::Quirks;
 use crate::{
     Device, DeviceQp, DriverKind, Error, LibraryCq, LibraryQp, ProtectionDomain, QueueSizes,
     Result, Transport, Watch, os,
@@ -44,14 +46,20 @@ impl PlainQp {
     ) -> Result<Self> {
         let device = domain.context().device();
         let capabilities = capabilities(device)?;
-        let max_gather = sizes.max_gather.min(device.limits.max_gather).max(1);
-        let (qp, max_inline) = create(domain, cq, QueueSizes { max_gather, ..sizes })?;
+        // It needs the completion of every READ, which iWARP's order asks for. No list can wait there.
+        let fence = device.quirks.contains(Quirks::FENCES_ONLY_SENDS)
+            && device.transport == Transport::Iwarp;
+        let max_gather =
+            if fence { 1 } else { sizes.max_gather.min(device.limits.max_gather).max(1) };
+        let max_inline =
+            if device.quirks.contains(Quirks::NO_INLINE) { 0 } else { sizes.max_inline };
+        let (qp, max_inline) = create(domain, cq, QueueSizes { max_gather, max_inline, ..sizes })?;
         Ok(Self {
             qp,
             max_gather,
             // A device may round the depths up, but the completion queue was sized for these.
             limits: Limits::new(sizes.send_depth, sizes.recv_depth, max_inline, capabilities),
-            batch: Batch::new(sizes.send_depth, max_inline),
+            batch: Batch::new(sizes.send_depth, max_inline, fence.then(Fence::default)),
             // siw lets a SEND or WRITE complete before an earlier READ, and lends an unsignalled
             // one's pages to TCP beyond any later completion. Other iWARP devices get the same care.
             order: match device.transport {
@@ -325,6 +333,9 @@ unsafe impl QueuePair for PlainQp {
     }
 
     unsafe fn retire(&mut self, ticket: Ticket) -> u32 {
+        if self.batch.complete(ticket.0) {
+            self.post_batch();
+        }
         self.order.retire(ticket.0)
     }
 
@@ -357,7 +368,7 @@ impl DeviceQp for PlainQp {
     }
 
     fn established(&mut self) {
-        self.limits.capabilities.set(Capabilities::IN_ORDER_PLACEMENT, self.qp.places_in_order());
+        self.limits.capabilities |= self.qp.placement();
     }
 
     fn vendor_syndrome(&self) -> Option<u32> {
