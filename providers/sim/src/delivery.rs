@@ -128,7 +128,8 @@ impl Path<'_> {
         if self.peer_is_gone() {
             return;
         }
-        let index = if self.options.reorder_writes { self.pick_write() } else { 0 };
+        let unordered = self.to.limits.capabilities.contains(Capabilities::UNORDERED_WRITES);
+        let index = if unordered || self.options.reorder_writes { self.pick_write() } else { 0 };
         let Some(&(mut packet)) = self.from.wire.packets.get(index) else { return };
         let payload = match self.check(&packet) {
             Ok(payload) => payload,
@@ -298,14 +299,24 @@ impl Path<'_> {
             return Err(Refusal::Injected(status));
         }
         let len = request.data.len();
+        if let Operation::Write(Remote { key: 0, .. }, _) | Operation::Read(Remote { key: 0, .. }) =
+            request.operation
+            && self.from.iwarp
+            && !self.options.accept_key_zero
+        {
+            return Err(Violation::RemoteKey.into());
+        }
         let receive = || self.to.receives.front().ok_or(Violation::ReceiverNotReady);
         let fetch = |at: Remote, needs| -> Result<_, Violation> {
             let Data::Registered(into) = request.data else { return Err(Violation::LocalKey) };
-            let into = self.from.memory.local(into, Access::LOCAL_WRITE)?;
+            // iWARP's answer is a tagged message, which is placed as a WRITE is.
+            let mut lands = Access::LOCAL_WRITE;
+            lands.set(Access::REMOTE_WRITE, self.from.iwarp);
+            let into = self.from.memory.local(into, lands)?;
             let from = self.to.memory.remote(at, len, needs)?.cast_const();
             Ok(Payload { from, to: into, len, ascending: false })
         };
-        Ok(match request.operation {
+        let payload = match request.operation {
             Operation::Write(to, imm) => {
                 self.check_source(request.data)?;
                 if imm.is_some() {
@@ -326,7 +337,11 @@ impl Path<'_> {
             }
             Operation::Read(at) => fetch(at, Access::REMOTE_READ)?,
             Operation::Atomic(at, _) => fetch(at, Access::REMOTE_ATOMIC)?,
-        })
+        };
+        if len > self.options.max_request {
+            return Err(Violation::RequestTooLong.into());
+        }
+        Ok(payload)
     }
 
     fn refuse(&mut self, packet: &Packet, refusal: Refusal) {
@@ -343,6 +358,9 @@ impl Path<'_> {
                 match violation {
                     LocalKey | LocalBounds | LocalRights => {
                         return self.from.fail_at(Status::LocalProtection, culprit);
+                    }
+                    Violation::RequestTooLong => {
+                        return self.from.fail_at(Status::LocalLength, culprit);
                     }
                     ReceiverNotReady if !self.from.iwarp => {
                         return self.from.fail_at(Status::ReceiverNotReady, culprit);

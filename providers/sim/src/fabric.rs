@@ -77,7 +77,7 @@ impl Fabric {
         Ok(())
     }
 
-    /// Registers `len` bytes at `start` with one side.
+    /// Registers `len` bytes at `start` with one side, which addresses them as the CPU does.
     ///
     /// # Errors
     ///
@@ -96,7 +96,29 @@ impl Fabric {
         len: usize,
         access: Access,
     ) -> Result<Region, Error> {
-        self.end_mut(side).memory.register(side, start, len, access)
+        // SAFETY: passed on to the caller.
+        unsafe { self.register_at(side, start, len, access, start.addr() as u64) }
+    }
+
+    /// The same, but the device knows the first byte as `addr`. A freed key goes to the next
+    /// registration, as on mlx5, so only a new address keeps a peer with the old one out.
+    ///
+    /// # Errors
+    ///
+    /// As for [`register`](Self::register).
+    ///
+    /// # Safety
+    ///
+    /// As there.
+    pub unsafe fn register_at(
+        &mut self,
+        side: Side,
+        start: *mut u8,
+        len: usize,
+        access: Access,
+        addr: u64,
+    ) -> Result<Region, Error> {
+        self.end_mut(side).memory.register(side, start, len, access, addr)
     }
 
     /// Ends a registration at once: work in flight that needs it fails. Returns whether `side`

@@ -8,10 +8,10 @@ use crate::{Error, Side, Violation};
 
 const SLOTS: usize = 64;
 
-// A key is a serial number, these two bits and a slot, so that no mix-up of keys goes unnoticed.
+// A key is a constant, these two bits and a slot, so that no mix-up of keys goes unnoticed.
 const REMOTE_BIT: u32 = 1 << 7;
 const SIDE_SHIFT: u32 = 6;
-const SERIAL_SHIFT: u32 = 8;
+const KEY_BASE: u32 = 0x100;
 
 /// Registered memory, as the device addresses it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +42,7 @@ impl Region {
 struct Registration {
     start: *mut u8,
     len: usize,
+    addr: u64,
     local_key: u32,
     access: Access,
 }
@@ -61,14 +62,13 @@ pub unsafe trait Keys {
 #[derive(Debug)]
 pub(crate) struct Memory {
     slots: [Option<Registration>; SLOTS],
-    serial: u32,
     /// In place of the slots, for as long as [`Fabric::with_keys`](crate::Fabric::with_keys) runs.
     pub(crate) lent: Option<NonNull<dyn Keys>>,
 }
 
 impl Memory {
     pub(crate) const fn new() -> Self {
-        Self { slots: [None; SLOTS], serial: 0, lent: None }
+        Self { slots: [None; SLOTS], lent: None }
     }
 
     pub(crate) fn register(
@@ -77,16 +77,16 @@ impl Memory {
         start: *mut u8,
         len: usize,
         access: Access,
+        addr: u64,
     ) -> Result<Region, Error> {
         let written = access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
         if written && !access.contains(Access::LOCAL_WRITE) {
             return Err(Error::Access);
         }
         let slot = self.slots.iter().position(Option::is_none).ok_or(Error::Registrations)?;
-        self.serial = self.serial.wrapping_add(1);
-        let local_key = self.serial << SERIAL_SHIFT | (side as u32) << SIDE_SHIFT | slot as u32;
-        self.slots[slot] = Some(Registration { start, len, local_key, access });
-        Ok(Region { addr: start.addr() as u64, local_key, remote_key: local_key | REMOTE_BIT })
+        let local_key = KEY_BASE | (side as u32) << SIDE_SHIFT | slot as u32;
+        self.slots[slot] = Some(Registration { start, len, addr, local_key, access });
+        Ok(Region { addr, local_key, remote_key: local_key | REMOTE_BIT })
     }
 
     pub(crate) fn deregister(&mut self, local_key: u32) -> bool {
@@ -127,7 +127,7 @@ impl Memory {
         if !registration.access.contains(needs) {
             return Err(bad_rights);
         }
-        let offset = span.addr.checked_sub(registration.start.addr() as u64).ok_or(bad_bounds)?;
+        let offset = span.addr.checked_sub(registration.addr).ok_or(bad_bounds)?;
         match offset.checked_add(span.len.into()) {
             Some(end) if end <= registration.len as u64 => {
                 Ok(registration.start.wrapping_add(offset as usize))

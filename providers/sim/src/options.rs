@@ -15,7 +15,7 @@ pub enum Transport {
     Roce,
     /// iWARP: no immediates and no atomics. A SEND or WRITE completes once it is buffered, even
     /// ahead of an earlier READ, and is lost if the sender stops before delivery. Any error
-    /// drops the connection.
+    /// drops the connection. A READ's destination needs remote write access.
     Iwarp,
 }
 
@@ -70,6 +70,10 @@ pub struct Options {
     /// Also place consecutive WRITEs in any order, as adaptive routing does. Whatever is not a
     /// plain WRITE, and every completion, still comes after all earlier WRITEs.
     pub reorder_writes: bool,
+    /// The longest request, by default 16 MiB as on MANA.
+    pub max_request: u32,
+    /// On iWARP, accept an empty request for key 0, as siw does and a NIC may not.
+    pub accept_key_zero: bool,
 }
 
 impl Default for Options {
@@ -89,6 +93,8 @@ impl Default for Options {
             max_delay: 0,
             reorder: false,
             reorder_writes: false,
+            max_request: 16 << 20,
+            accept_key_zero: false,
         }
     }
 }

@@ -38,7 +38,7 @@ pub enum Violation {
     LocalKey,
     #[error("a local range leaves its registration")]
     LocalBounds,
-    #[error("a destination was registered without local write access")]
+    #[error("a destination lacks local write access, or on iWARP remote write access for a READ")]
     LocalRights,
     #[error("a remote key names no registration")]
     RemoteKey,
@@ -66,6 +66,8 @@ pub enum Violation {
     Retire,
     #[error("work was posted after the queue pair was stopped")]
     PostedAfterStop,
+    #[error("a request was longer than the device carries")]
+    RequestTooLong,
 }
 
 /// What one side has done so far.

@@ -237,7 +237,7 @@ struct FlawedSim(Sim, Flaw);
 impl FlawedSim {
     fn new(transport: Transport, flaw: Flaw) -> Self {
         let mut options = Options::default();
-        options.transport = transport;
+        (options.transport, options.accept_key_zero) = (transport, true);
         unruly(&mut options);
         Self(Sim(options), flaw)
     }

@@ -114,6 +114,8 @@ fn run_on_both_transports(seeds: u64, adjust: impl Fn(&mut Options)) {
         for seed in 0..seeds {
             let mut options = Options::default();
             (options.transport, options.seed) = (transport, seed);
+            // The suite has key 0 accepted, since the first release sends it.
+            options.accept_key_zero = true;
             adjust(&mut options);
             println!("{options:?}");
             run(&mut Sim(options));

@@ -39,7 +39,8 @@ pub(super) fn allocate(domain: &Arc<dyn Domain>, params: &Params) -> Result<Ring
     };
     let mut access = Access::LOCAL_WRITE | Access::REMOTE_WRITE;
     // The ring holds only what the peer itself has written, so reading it reveals nothing.
-    access.set(Access::REMOTE_READ, params.readable_ring);
+    // In polled mode an empty READ names it, to keep a message behind its transfer.
+    access.set(Access::REMOTE_READ, params.readable_ring || params.notify == Notify::Poll);
     let exposed = register(0, params.exposed_bytes(), access)?;
     let private_at = params.exposed_bytes().next_multiple_of(page_size());
     let private = register(private_at, params.private_bytes(), Access::LOCAL_WRITE)?;

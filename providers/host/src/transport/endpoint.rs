@@ -140,6 +140,9 @@ pub struct DeviceInfo {
     /// Either end may be siw, which needs a readable ring for probes, and more bytes behind the
     /// first message.
     pub iwarp: bool,
+    /// A READ's destination needs remote write access, as on an iWARP NIC. It is then registered
+    /// once more for each READ.
+    pub reads_land_as_writes: bool,
     /// Dropping a dialling endpoint can block until the listener answers.
     pub slow_to_cancel: bool,
     /// The device is kernel threads, which may be waiting for a spinning thread's CPU.
@@ -158,6 +161,7 @@ impl DeviceInfo {
             device: None,
             news: None,
             iwarp: false,
+            reads_land_as_writes: false,
             slow_to_cancel: false,
             needs_cpu: false,
             max_inline: None,

@@ -18,6 +18,8 @@ pub(crate) struct Memory {
     pub(crate) place: Place,
     pub(crate) len: usize,
     pub(crate) generation: Generation,
+    /// Whether it is a [`Mapping`].
+    is_mapping: bool,
     /// It is only ever dropped.
     _owner: AssertUnwindSafe<Box<dyn Send>>,
 }
@@ -40,16 +42,20 @@ impl Memory {
     ///
     /// `len` bytes at `place` are valid, and used through this value alone, until `owner` is dropped.
     pub(crate) unsafe fn new(place: Place, len: usize, owner: impl Send + 'static) -> Arc<Self> {
+        Arc::new(Self::owned_by(Box::new(owner), place, len))
+    }
+
+    fn owned_by(owner: Box<dyn Send>, place: Place, len: usize) -> Self {
         let generation = Generation::current();
-        Arc::new(Self { place, len, generation, _owner: AssertUnwindSafe(Box::new(owner)) })
+        Self { place, len, generation, is_mapping: false, _owner: AssertUnwindSafe(owner) }
     }
 
     /// Zeroed pages that share nothing with the heap.
     pub(crate) fn map(len: usize) -> Result<Arc<Self>> {
         // A mapping cannot be empty.
         let mapping = Mapping::new(len.max(1))?;
-        // SAFETY: the mapping is new.
-        Ok(unsafe { Self::new(Place::Writable(mapping.as_ptr()), mapping.len(), mapping) })
+        let (place, len) = (Place::Writable(mapping.as_ptr()), mapping.len());
+        Ok(Arc::new(Self { is_mapping: true, ..Self::owned_by(Box::new(mapping), place, len) }))
     }
 
     /// The byte at `offset`, unless it is not for the CPU.
@@ -131,8 +137,9 @@ impl Registration {
         memory: &Arc<Memory>,
         range: Range<usize>,
         access: Access,
-        usage: Usage,
+        mut usage: Usage,
     ) -> Result<Self> {
+        usage.set(Usage::MAPPING, memory.is_mapping);
         memory.generation.check()?;
         assert!(range.start < range.end && range.end <= memory.len);
         assert!(!(memory.is_read_only() && access.contains(Access::LOCAL_WRITE)));

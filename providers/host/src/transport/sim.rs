@@ -12,7 +12,8 @@ use immring_sim::{Fabric, SharedFabric, Side, SimCompletionQueue, Transport, ope
 use super::diagnosis::Evidence;
 use super::software::SoftwareDomain;
 use super::{
-    AnyCq, AnyQp, Completions, DeviceInfo, Domain, Endpoint, Generation, Keys, Settings, Watcher,
+    AnyCq, AnyQp, Completions, DeviceInfo, Domain, Endpoint, Generation, Keys, Settings, Usage,
+    Watcher,
 };
 use crate::{Error, Result, lock};
 
@@ -113,7 +114,9 @@ impl Completions for SimCompletionQueue<End> {}
 unsafe impl Endpoint for SimEndpoint {
     fn poll_device(&mut self, _: &Arc<dyn Watcher>) -> Result<Option<DeviceInfo>> {
         let shared = self.end.wire.shared.clone().map(|domain| domain as Arc<dyn Domain>);
-        Ok(Some(DeviceInfo::new("sim", shared.unwrap_or_else(|| Arc::new(self.end.clone())))))
+        let device = DeviceInfo::new("sim", shared.unwrap_or_else(|| Arc::new(self.end.clone())));
+        let reads_land_as_writes = self.end.wire.options.transport == Transport::Iwarp;
+        Ok(Some(DeviceInfo { reads_land_as_writes, ..device }))
     }
 
     fn create_cq(&mut self, _: u32, watcher: Arc<dyn Watcher>) -> Result<AnyCq> {
@@ -153,10 +156,24 @@ unsafe impl Endpoint for SimEndpoint {
 // SAFETY: the fabric checks every access against its registrations, under its lock.
 unsafe impl Domain for End {
     unsafe fn register(&self, memory: NonNull<[u8]>, access: Access) -> Result<Keys> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.register_with(memory, access, Usage::empty()) }
+    }
+
+    unsafe fn register_with(
+        &self,
+        memory: NonNull<[u8]>,
+        access: Access,
+        usage: Usage,
+    ) -> Result<Keys> {
         let (start, len) = (memory.as_ptr().cast(), memory.len());
+        let mut addr = memory.addr().get() as u64;
+        if usage.contains(Usage::REVOCABLE) {
+            addr = immring_verbs::fresh_address(addr, len)?;
+        }
         // SAFETY: passed on to the caller.
         let region =
-            self.with(|fabric| unsafe { fabric.register(self.side, start, len, access) })?;
+            self.with(|fabric| unsafe { fabric.register_at(self.side, start, len, access, addr) })?;
         Ok(Keys { addr: region.addr, local: region.local_key, remote: region.remote_key })
     }
 

@@ -18,13 +18,20 @@ everywhere!(
     a_child_does_not_wait_for_a_thread_that_it_lacks,
 );
 
+in_guest!(a_child_that_ran_no_fork_handler_harms_nothing);
+
 /// Gives `state` to `child` in a forked copy of this process, and returns the parent's copy.
 #[track_caller]
 pub(crate) fn in_child<T>(state: T, child: impl FnOnce(T)) -> T {
+    in_child_of(libc::fork, state, child)
+}
+
+#[track_caller]
+fn in_child_of<T>(fork: unsafe extern "C" fn() -> i32, state: T, child: impl FnOnce(T)) -> T {
     let mut status = -1;
     // SAFETY: the C library's allocator survives a fork, and the child never returns.
     unsafe {
-        match libc::fork() {
+        match fork() {
             0 => {
                 libc::alarm(PATIENCE.as_secs() as u32);
                 libc::_exit(catch_unwind(AssertUnwindSafe(|| child(state))).is_err().into())
@@ -39,6 +46,22 @@ pub(crate) fn in_child<T>(state: T, child: impl FnOnce(T)) -> T {
 #[track_caller]
 pub(crate) fn assert_forked<T>(result: Result<T>) {
     assert_eq!(kind(result.map(drop)), ErrorKind::Forked);
+}
+
+/// The kernel's ioctls work in any child, so its drops could destroy the parent's queues.
+fn a_child_that_ran_no_fork_handler_harms_nothing(rig: &Rig) {
+    unsafe extern "C" fn clone() -> i32 {
+        // SAFETY: it is a fork. The test is alone, so no other thread holds the allocator's lock.
+        unsafe { libc::syscall(libc::SYS_clone, libc::SIGCHLD, 0, 0, 0, 0) as i32 }
+    }
+    if !alone() {
+        return;
+    }
+    for rig in [rig.clone(), rig.through_verbs()] {
+        let (a, b) = in_child_of(clone, rig.pair(&rig.sleepy()), drop);
+        assert_works(&a, &b);
+        in_child_of(clone, a, |a| assert_forked(a.send(b"")));
+    }
 }
 
 fn a_child_may_read_and_drop_what_it_inherits(rig: &Rig) {

@@ -1,5 +1,7 @@
 //! Transfers that this end or the peer's device refuses.
 
+use std::collections::HashSet;
+
 use immring::transfer::{Refusal, Rights, Token, Transfer};
 use immring::{Channel, ErrorKind};
 
@@ -13,6 +15,7 @@ everywhere!(
     a_forged_token_touches_nothing_and_ends_the_channel,
     a_revoked_token_touches_nothing_and_ends_the_channel,
     a_stale_token_opens_no_later_grant,
+    no_two_grants_share_a_key_and_an_address,
     a_cut_fails_every_transfer_and_returns_its_buffer,
 );
 
@@ -130,18 +133,62 @@ fn a_revoked_token_touches_nothing_and_ends_the_channel(rig: &Rig) {
     }
 }
 
-/// mlx5 gives a freed key to the next registration, and rxe's keys have 8 random bits.
+/// mlx5 and the simulated device give a freed key to the next registration, and rxe's keys have 8
+/// random bits. The 32 bits of tcp's and shm's wrap in a test of their table.
 fn a_stale_token_opens_no_later_grant(rig: &Rig) {
-    for regrants in [1, 4, 256] {
+    for (regrants, of_region) in [(1, false), (1, true), (4, true), (256, false)] {
         let (a, b) = rig.pair(&rig.sleepy());
-        let shared = b.shared_buffer(256).unwrap();
-        let grant = || shared.grant(.., Rights::WRITE).unwrap();
-        let buffer = buffer_of(&a, &[2; 256]);
-        let stale = grant().token();
+        let (shared, region) = (b.shared_buffer(256).unwrap(), b.domain().register([0; 256]));
+        let grant = || match of_region {
+            true => region.as_ref().unwrap().grant(.., Rights::WRITE).unwrap(),
+            false => shared.grant(.., Rights::WRITE).unwrap(),
+        };
+        let buffer = buffer_of(&a, &[2; 128]);
+        let stale = grant().token().part(64..).unwrap();
         (1..regrants).for_each(|_| drop(grant()));
-        let _current = grant();
+        let (current, mut bytes) = (grant(), [1; 256]);
         assert_ends_the_channel(rig, &a, &b, Transfer::write(buffer, stale));
-        assert_eq!(shared.to_vec(), [0; 256]);
+        assert_eq!((current.copy_to(0, &mut bytes), bytes), (256, [0; 256]));
+    }
+}
+
+/// So no stale token of them all could open any later one. On siw that is left to chance.
+fn no_two_grants_share_a_key_and_an_address(rig: &Rig) {
+    let (_a, b) = rig.pair(&rig.sleepy());
+    let shared = b.shared_buffer(256).unwrap();
+    let count = if rig.is_emulated() { if rig.is_iwarp() { 2 } else { 2000 } } else { 70_000 };
+    let tokens = (0..count).map(|_| shared.grant(.., Rights::WRITE).unwrap().token());
+    assert_eq!(tokens.collect::<HashSet<_>>().len(), count);
+}
+
+/// On an iWARP NIC it is registered for the peer's writes, which takes one of the device's keys.
+#[test]
+fn a_reads_destination_is_open_only_while_it_is_in_flight() {
+    let mut options = immring_sim::Options::default();
+    options.transport = immring_sim::Transport::Iwarp;
+    let rig = Rig::Sim(options);
+    let (a, b) = rig.pair(&rig.small());
+    let grant = b.domain().register(pattern(1, 640)).unwrap().grant(.., Rights::READ).unwrap();
+    let region = a.domain().register([0; 640]).unwrap();
+    let mut buffer = a.buffer(640).unwrap();
+    let mut others: Vec<_> = std::iter::from_fn(|| a.buffer(1).ok()).collect();
+
+    let rejected = a.start(Transfer::read(grant.token(), buffer), None).unwrap_err();
+    let cause = rejected.error.get_ref().unwrap().downcast_ref();
+    assert_eq!(cause, Some(&immring_core::Error::Refused(Refusal::UnregisteredDestination)));
+    buffer = rejected.transfer.into_buffer();
+
+    others.truncate(others.len() - 2);
+    for _ in 0..3 {
+        let read = Transfer::read(grant.token(), buffer).range(8..).offset(8);
+        buffer = carry_out(&a, read).into_result().unwrap();
+        assert_eq!(buffer[8..], pattern(1, 640)[8..]);
+        // These make two runs.
+        let pages = [5, 0, 6, 1].map(|nth| region.slice(nth * 64..nth * 64 + 64).unwrap());
+        let read = Transfer::read_pages(grant.token(), &[0, 64, 128, 192], pages.into());
+        let pages = carry_out(&a, read).into_slices().unwrap();
+        let bytes: Vec<_> = pages.iter().flat_map(|page| page.bytes().unwrap().to_vec()).collect();
+        assert_eq!(bytes, pattern(1, 256));
     }
 }
 

@@ -54,6 +54,22 @@ fn keys_bounds_and_rights() {
 }
 
 #[test]
+fn what_only_hardware_refuses() {
+    assert_caught(iwarp, Violation::LocalRights, Status::LocalProtection, |a, b| {
+        a.read(b.region.remote(0), a.register(Access::LOCAL_WRITE).unwrap().local(0, 1), QUIET);
+    });
+    assert_caught(iwarp, Violation::RemoteKey, Status::Flushed, |a, _| {
+        a.post_recv(1);
+        a.write(Source::Inline(&[]), Remote { addr: 0, key: 0 }, QUIET);
+    });
+    let short = |options: &mut Options| options.max_request = 8;
+    assert_caught(short, Violation::RequestTooLong, Status::LocalLength, |a, b| {
+        a.fill(1);
+        a.write(a.source(9), b.region.remote(0), QUIET);
+    });
+}
+
+#[test]
 fn receives() {
     let rnr = |breach| {
         assert_caught(|_| {}, Violation::ReceiverNotReady, Status::ReceiverNotReady, breach);
@@ -179,7 +195,7 @@ fn impossible_set_ups_are_refused() {
 }
 
 #[test]
-fn a_reused_slot_gets_a_new_key() {
+fn a_freed_key_goes_to_the_next_registration() {
     let fabric = fabric(|_| {});
     let [a, _b] = ends(&fabric);
     for _ in 1..64 {
@@ -187,6 +203,6 @@ fn a_reused_slot_gets_a_new_key() {
     }
     assert_eq!(a.register(Access::empty()), Err(Error::Registrations));
     assert!(fabric.borrow_mut().deregister(Side::A, a.region.local_key));
-    assert_ne!(a.register(Access::empty()).unwrap().remote_key, a.region.remote_key);
     assert!(!fabric.borrow_mut().deregister(Side::A, a.region.local_key));
+    assert_eq!(a.register(Access::empty()), Ok(a.region));
 }

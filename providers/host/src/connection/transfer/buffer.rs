@@ -66,8 +66,8 @@ impl Deref for Buffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        // SAFETY: the pages are initialised, have no remote access, and are in no transfer while
-        // anyone can reach the buffer.
+        // SAFETY: the pages are initialised. They have no remote access, and are in no transfer,
+        // while anyone can reach the buffer.
         unsafe { slice::from_raw_parts(self.start(), self.len) }
     }
 }

@@ -119,7 +119,8 @@ impl Domain {
         self.region(unsafe { Memory::new(Place::DmaBuf(fd, offset), len, ()) })
     }
 
-    /// Registers `len` zeroed bytes for transfers. No peer can ever reach them.
+    /// Registers `len` zeroed bytes for transfers. No peer can reach them, except the destination of
+    /// its own READ on an iWARP NIC, while that is in flight.
     ///
     /// # Errors
     ///

@@ -9,6 +9,7 @@ mod outcome;
 mod pages;
 mod region;
 mod request;
+mod sinks;
 
 pub use immring_core::transfer::{Refusal, Token};
 

@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 
+use immring_core::transfer::Direction;
+
 use super::request::{Lent, Request};
-use super::{Domain, Finished, Transfer, TransferId};
+use super::{Domain, Finished, Refusal, Transfer, TransferId};
 use crate::connection::{Attempt, Call, Connection, Obstacle};
 
 /// Who takes a transfer's outcome.
@@ -71,6 +73,9 @@ impl Connection {
         message: Option<&[u8]>,
         collector: Collector,
     ) -> Result<TransferId, (Obstacle, Transfer)> {
+        if transfer.is_read() && self.device.reads_land_as_writes {
+            return self.start_through_sinks(transfer, message, collector);
+        }
         // SAFETY: the memory belongs to this channel's domain. It is kept below, unchanged and with
         // the list of pages, until the link reports the transfer or has stopped.
         let queued = unsafe {
@@ -85,10 +90,41 @@ impl Connection {
         if let Err(obstacle) = queued {
             return Err((obstacle, transfer));
         }
+        Ok(self.track(transfer, collector))
+    }
+
+    /// Starts a READ whose destination has to be [opened](super::sinks) first.
+    #[cold]
+    #[inline(never)]
+    fn start_through_sinks(
+        &self,
+        transfer: Transfer,
+        message: Option<&[u8]>,
+        collector: Collector,
+    ) -> Result<TransferId, (Obstacle, Transfer)> {
+        let start = || {
+            let request = transfer.describe(&self.device.domain).map_err(Obstacle::Refused)?;
+            let token = transfer.remote().map_err(Obstacle::Refused)?;
+            let sinks = transfer.open_sinks(&request).map_err(|error| {
+                tracing::warn!(%error, "cannot register the destination of a READ");
+                Obstacle::Refused(Refusal::UnregisteredDestination)
+            })?;
+            // SAFETY: as in `start_or_return`. The sinks are kept with the transfer.
+            unsafe { self.link.try_start_pages(Direction::Read, &token, &sinks.pages, message) }
+                .map(|()| sinks)
+        };
+        match start() {
+            Ok(sinks) => Ok(self.track(transfer.with_sinks(sinks), collector)),
+            Err(obstacle) => Err((obstacle, transfer)),
+        }
+    }
+
+    #[inline(always)]
+    fn track(&self, transfer: Transfer, collector: Collector) -> TransferId {
         let started = &mut *self.link.transfers.borrow_mut();
         let id = started.next_id();
         started.in_flight.push_back((id, collector, transfer.lend()));
-        Ok(id)
+        id
     }
 
     /// The same, but it waits until the transfer would begin at once. Until then it is the

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+use std::mem;
 use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use immring_core::provider::Atomic;
 use immring_core::transfer::{self as core, Direction, Operation, Page};
 
 use super::buffer::resolve;
+use super::sinks::Sinks;
 use super::{Buffer, Refusal, Rejected, Slice, Token, TransferId, pages};
 use crate::transport::{Domain, Registration};
 
@@ -32,6 +34,8 @@ pub struct Transfer {
 
 #[derive(Debug, Default)]
 struct Lists {
+    /// They end before the slices can be lent again.
+    sinks: Sinks,
     slices: Vec<Slice>,
     /// In place of the range. The link reads it while the transfer is in flight.
     pages: Option<Vec<Page>>,
@@ -209,7 +213,7 @@ impl Transfer {
         let range = self.range.clone()?;
         if let Some(pages) = self.page_list() {
             let direction = if is_write { Direction::Write } else { Direction::Read };
-            return Ok(Request::Pages(direction, self.token.part(self.offset..)?, pages));
+            return Ok(Request::Pages(direction, self.remote()?, pages));
         }
         let (registration, whole) = self.whole().ok_or(Refusal::OutsideBuffer)?;
         Ok(Request::Range(core::Transfer {
@@ -220,6 +224,46 @@ impl Transfer {
             token: self.token,
             offset: self.offset,
         }))
+    }
+
+    #[inline(always)]
+    pub(super) fn is_read(&self) -> bool {
+        self.operation == Operation::Read
+    }
+
+    /// Registers the destination of a READ, which has been described as `request`.
+    pub(super) fn open_sinks(&self, request: &Request<'_>) -> crate::Result<Sinks> {
+        let (whole, pages) = match request {
+            Request::Pages(_, _, pages) => (Vec::new(), *pages),
+            Request::Range(_) => {
+                let (registration, whole) = self.whole().ok_or(Refusal::OutsideBuffer)?;
+                let range = self.range.clone()?;
+                let start = whole.start + range.start;
+                (pages::within(registration, start..whole.end, range.len(), &[0], &[0])?, &[][..])
+            }
+        };
+        let pages = if whole.is_empty() { pages } else { &whole };
+        let spans = match (self.whole(), self.slices()) {
+            // Of one piece of memory, no more than lies between the first byte and the last.
+            (Some((registration, _)), [] | [_]) => {
+                let starts = |page: &Page| (page.local_addr - registration.keys.addr) as usize;
+                let start = pages.iter().map(starts).min().unwrap_or(0);
+                let end = pages.iter().map(|page| starts(page) + page.len as usize).max();
+                vec![(registration, start..end.unwrap_or(0))]
+            }
+            (_, slices) => slices.iter().map(|it| (it.registration(), it.range())).collect(),
+        };
+        Sinks::open(spans, pages)
+    }
+
+    /// The peer's range, from where offsets count.
+    pub(super) fn remote(&self) -> Result<Token, Refusal> {
+        self.token.part(self.offset..)
+    }
+
+    pub(super) fn with_sinks(mut self, sinks: Sinks) -> Self {
+        self.lists.get_or_insert_default().sinks = sinks;
+        self
     }
 
     #[inline(always)]
@@ -236,6 +280,18 @@ impl Lent {
     pub(super) fn previous(&self) -> Option<u64> {
         let start = self.word_at?;
         self.buffer.get(start..)?.first_chunk().copied().map(u64::from_ne_bytes)
+    }
+
+    /// Ends the peer's access to a READ's destination. If that fails, the memory is leaked.
+    #[inline(always)]
+    pub(super) fn close_sinks(&mut self) -> crate::Result<()> {
+        let Some(lists) = &mut self.lists else { return Ok(()) };
+        lists.sinks.close().inspect_err(|_| {
+            mem::forget((
+                mem::replace(&mut self.buffer, Buffer::NONE),
+                mem::take(&mut lists.slices),
+            ));
+        })
     }
 
     #[inline(always)]

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::task::Waker;
 
-use immring_core::provider::{Fault, Status};
+use immring_core::provider::{Fault, QueuePair, Status};
 use immring_core::{Error as LinkError, Notify, Params, SetupError};
 use immring_verbs::{
     AsyncFailure, Bootstrap, Connection, DeviceCq, DeviceQp, DriverKind, Observer,
@@ -14,7 +14,7 @@ use immring_verbs::{
 use rustix::io::Errno;
 
 use super::provider::Factory;
-use super::{RdmaDomain, is_iwarp};
+use super::{RdmaDomain, demands, is_iwarp};
 use crate::transport::diagnosis::Evidence;
 use crate::transport::queues::{Cq, Qp};
 use crate::transport::{
@@ -130,6 +130,7 @@ unsafe impl Endpoint for RdmaEndpoint {
             device: Some(context.clone()),
             news: self.shared_events()?.map(|events| events as _),
             iwarp,
+            reads_land_as_writes: iwarp && device.kind != DriverKind::Siw,
             slow_to_cancel: iwarp,
             needs_cpu: device.kind == DriverKind::Rxe,
             // This much fills a BlueFlame buffer, and takes no larger send queue.
@@ -148,6 +149,7 @@ unsafe impl Endpoint for RdmaEndpoint {
 
     unsafe fn create_qp(&mut self, cq: &mut AnyCq, params: &Params) -> Result<AnyQp> {
         let (protection, factory) = self.device();
+        demands::check(protection.context().device(), params)?;
         let sizes = QueueSizes::new(params.send_depth, params.receives, params.max_inline);
         let (qp, cq_observer) = match cq.downcast_mut::<StandIn>() {
             Some(Unpolled((make_qp, observer))) => (make_qp(protection, sizes)?, observer.clone()),
@@ -163,6 +165,9 @@ unsafe impl Endpoint for RdmaEndpoint {
 
     fn poll_established(&mut self, qp: &mut AnyQp) -> Result<bool> {
         let established = self.connection.poll_established(device_qp(qp))?;
+        if established && self.settings.notify == Notify::Poll {
+            demands::warn_of_polling(self.device().0.context().device(), qp.limits().capabilities);
+        }
         if established && let Some(events) = self.shared_events()? {
             self.unwatch();
             self.connection.share_events(&events, self.waker())?;

@@ -1,5 +1,6 @@
 //! RDMA devices, through rdma-core.
 
+mod demands;
 mod domain;
 mod endpoint;
 mod handover;

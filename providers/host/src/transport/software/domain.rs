@@ -3,10 +3,10 @@
 use std::ptr::NonNull;
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use immring_core::provider::Access;
+use immring_core::provider::{Access, Remote};
 use immring_iwarp::{KeySlot, KeyTable};
 
-use crate::transport::{Domain, Keys};
+use crate::transport::{Domain, Keys, Usage};
 use crate::{Error, ErrorKind, Result};
 
 type Table = KeyTable<Vec<KeySlot>>;
@@ -35,16 +35,36 @@ impl SoftwareDomain {
 // SAFETY: memory is reached only through the table, under a guard that `deregister` waits for.
 unsafe impl Domain for SoftwareDomain {
     unsafe fn register(&self, memory: NonNull<[u8]>, access: Access) -> Result<Keys> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.register_with(memory, access, Usage::empty()) }
+    }
+
+    unsafe fn register_with(
+        &self,
+        memory: NonNull<[u8]>,
+        access: Access,
+        usage: Usage,
+    ) -> Result<Keys> {
         let mut table = self.write();
         // While half of the slots are free, the next key is found at once.
         let capacity = table.capacity();
         if 2 * table.len() >= capacity {
             table.grow(vec![KeySlot::EMPTY; 2 * capacity]);
         }
+        let (start, len) = (memory.as_ptr().cast::<u8>(), memory.len());
         // SAFETY: passed on to the caller.
-        let key = unsafe { table.register(memory.as_ptr().cast(), memory.len(), access) };
-        let key = key.ok_or_else(|| Error::new(ErrorKind::Device, "no key is left"))?;
-        Ok(Keys { addr: memory.addr().get() as u64, local: key, remote: key })
+        let registered = unsafe {
+            if usage.contains(Usage::REVOCABLE) {
+                table.grant(start, len, access)
+            } else {
+                table
+                    .register(start, len, access)
+                    .map(|key| Remote { addr: start.addr() as u64, key })
+            }
+        };
+        let Remote { addr, key } =
+            registered.ok_or_else(|| Error::new(ErrorKind::Device, "no key is left"))?;
+        Ok(Keys { addr, local: key, remote: key })
     }
 
     fn deregister(&self, keys: Keys) -> Result<()> {

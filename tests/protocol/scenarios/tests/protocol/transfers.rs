@@ -19,7 +19,9 @@ pub(crate) fn connect(config: Config, fragment: u32) -> BulkRig {
 }
 
 pub(crate) fn local(rig: &BulkRig, side: Side, len: usize) -> Buffer {
-    rig.net.buffer(side, len, Access::LOCAL_WRITE)
+    let mut access = Access::LOCAL_WRITE;
+    access.set(Access::REMOTE_WRITE, rig.net.config().device.transport == Transport::Iwarp);
+    rig.net.buffer(side, len, access)
 }
 
 pub(crate) fn grant(rig: &BulkRig, side: Side, len: usize, rights: Access) -> (Buffer, Token) {
