@@ -73,7 +73,7 @@ fn relay(sender: Sender, receiver: &Receiver, close: impl FnOnce() -> Result<()>
     let progress = progress_bar();
     let (report, input_failure) = mpsc::channel();
     // Never joined: after a failure it may stay blocked on stdin for ever.
-    thread::spawn({
+    let input = thread::Builder::new().spawn({
         let progress = progress.clone();
         move || {
             // The other direction reports the channel's own errors, behind what was delivered.
@@ -84,6 +84,7 @@ fn relay(sender: Sender, receiver: &Receiver, close: impl FnOnce() -> Result<()>
             }
         }
     });
+    input.context("cannot start a thread: raise `ulimit -u`, or the container's limit on pids")?;
     let result = write_stdout(receiver, &progress).and_then(|()| close());
     progress.finish_and_clear();
     result.map_err(|error| input_failure.try_recv().unwrap_or(error))

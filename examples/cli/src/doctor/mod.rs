@@ -1,28 +1,44 @@
 //! `immring doctor`: what this machine has, and what stands in the way.
 
+mod attempt;
 mod remedies;
 mod survey;
+mod trial;
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use indicatif::BinaryBytes;
 
-use self::survey::{Device, Fallback, Survey};
+use self::survey::{Device, Fallback, Port, Survey};
 
 /// List the RDMA devices, other transports, libraries and limits, with a fix for each problem
 ///
-/// The exit status is 0 if at least one device is usable.
+/// The exit status is 0 if at least one device is usable, or with --test if no assumption failed.
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Print one JSON object in place of the report
     #[arg(long)]
     json: bool,
+    /// Try all that immring assumes of a device, between two ends on this address of its own
+    #[arg(long, value_name = "ADDR")]
+    test: Option<String>,
+    /// The device to test, such as mlx5_0 [default: the address decides]
+    #[arg(long, value_name = "NAME", requires = "test")]
+    device: Option<String>,
+    /// How long each connection or check may take
+    #[arg(long, value_name = "SECONDS", default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..))]
+    timeout: u16,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let survey = Survey::take()?;
+    let timeout = Duration::from_secs(args.timeout.into());
+    if let Some(address) = &args.test {
+        return trial::run(address, args.device.as_deref(), timeout, args.json);
+    }
+    let survey = Survey::take(timeout)?;
     let report = if args.json {
         format!("{}\n", serde_json::to_string_pretty(&survey)?)
     } else {
@@ -62,6 +78,9 @@ impl Display for Survey {
         for Fallback { name, reaches, usable } in &self.transports {
             writeln!(f, "  {name}: reaches {reaches}, {}", verdict(*usable))?;
         }
+        if !self.warnings.is_empty() {
+            writeln!(f, "\nWarnings\n  {}", self.warnings.join("\n  "))?;
+        }
         if !self.problems.is_empty() {
             writeln!(f, "\nProblems")?;
         }
@@ -80,11 +99,19 @@ impl Display for Device {
             self.name, self.provider, self.notify
         )?;
         for port in &self.ports {
-            write!(f, "    port {}: {}, {}, MTU {}", port.number, port.state, port.link, port.mtu)?;
-            port.addresses.iter().try_for_each(|address| write!(f, ", {address}"))?;
-            writeln!(f)?;
+            writeln!(f, "    port {}: {port}", port.number)?;
+            if let Some(bootstraps) = port.bootstraps.as_ref().filter(|it| !it.is_empty()) {
+                writeln!(f, "      connects with --bootstrap {}", bootstraps.join(" or "))?;
+            }
         }
         Ok(())
+    }
+}
+
+impl Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, {}, MTU {}", self.state, self.link, self.mtu)?;
+        self.addresses.iter().try_for_each(|address| write!(f, ", {address}"))
     }
 }
 

@@ -1,15 +1,17 @@
 //! Looking at the machine. The field names are those of `doctor --json`.
 
+use std::io;
 use std::net::{IpAddr, Ipv4Addr};
-use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use immring::{Config, Listener, Provider};
 use immring_verbs::sys::{self, Library as Soname};
-use immring_verbs::{Context, LinkLayer, Mapping, PortState, Transport};
+use immring_verbs::{Context, LinkLayer, PortState, Transport, WriteOrder};
 use rustix::fs::{Access, access};
 use serde::Serialize;
 
+use super::attempt;
 use super::remedies::{self, Problem};
 
 #[derive(Serialize)]
@@ -19,6 +21,7 @@ pub(super) struct Survey {
     pub(super) locked_memory: LockedMemory,
     pub(super) devices: Vec<Device>,
     pub(super) transports: [Fallback; 2],
+    pub(super) warnings: Vec<String>,
     pub(super) problems: Vec<Problem>,
 }
 
@@ -67,10 +70,34 @@ pub(super) struct Port {
     pub(super) link: &'static str,
     pub(super) mtu: u32,
     pub(super) addresses: Vec<IpAddr>,
+    /// Those that connected, once they have been tried.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) bootstraps: Option<Vec<&'static str>>,
+}
+
+impl Port {
+    pub(super) fn describe(
+        device: &immring_verbs::Device,
+        port: &immring_verbs::Port,
+    ) -> Result<Self> {
+        let state = match port.state {
+            PortState::Active => "active",
+            PortState::Initialising => "initialising",
+            _ => "down",
+        };
+        let link = match (device.transport, port.link_layer) {
+            (Transport::Iwarp, _) => "iWARP",
+            (Transport::InfiniBand, LinkLayer::InfiniBand) => "InfiniBand",
+            (Transport::InfiniBand, _) => "RoCE",
+            _ => "other",
+        };
+        let (number, mtu, addresses) = (port.number, port.mtu.bytes(), port.ip_addresses()?);
+        Ok(Self { number, state, link, mtu, addresses, bootstraps: None })
+    }
 }
 
 impl Survey {
-    pub(super) fn take() -> Result<Self> {
+    pub(super) fn take(timeout: Duration) -> Result<Self> {
         let channel_bytes = Config::new().locked_bytes()? as u64;
         let locked_memory =
             LockedMemory { limit_bytes: immring_verbs::locked_memory_limit(), channel_bytes };
@@ -83,114 +110,110 @@ impl Survey {
                 Fallback::examine(immring::Transport::TCP, "any host, or an iWARP device"),
                 Fallback::examine(immring::Transport::SHM, "processes on this machine"),
             ],
+            warnings: Vec::new(),
             problems: Vec::new(),
         };
         let has_verbs = survey.note_library(Soname::Ibverbs, sys::ibverbs().is_ok());
         let mut has_cm = survey.note_library(Soname::Rdmacm, sys::rdmacm().is_ok());
         survey.note_library(Soname::Mlx5, sys::mlx5().is_ok());
+        // With fewer, libibverbs may fail to load its plug-ins, and then lists nothing.
+        if (0..6).map(|_| rustix::io::dup(io::stdout())).collect::<Result<Vec<_>, _>>().is_err() {
+            survey.note(remedies::few_descriptors());
+            return Ok(survey);
+        }
         let names = immring_verbs::device_names().unwrap_or_default();
         if has_verbs && names.is_empty() {
-            survey.problems.push(remedies::no_device());
+            survey.note(remedies::no_device());
         }
-        if has_cm
-            && !names.is_empty()
-            && access("/dev/infiniband/rdma_cm", Access::READ_OK | Access::WRITE_OK).is_err()
-        {
-            survey.problems.push(remedies::no_connection_manager());
+        if has_cm && !names.is_empty() && !may_open_connection_manager() {
+            survey.note(remedies::no_connection_manager());
             has_cm = false;
         }
         for name in names {
-            match survey.examine(&name, has_cm) {
+            match survey.examine(&name, has_cm, timeout) {
                 Ok(device) => survey.devices.push(device),
-                Err(error) => {
-                    survey.problems.push(remedies::cannot_open(&name, &format!("{error:#}")))
-                }
+                Err(error) => survey.note(remedies::cannot_open(&name, &format!("{error:#}"))),
             }
         }
         survey.usable = survey.devices.iter().any(|device| device.usable);
         Ok(survey)
     }
 
+    fn note(&mut self, problem: Problem) {
+        if !self.problems.contains(&problem) {
+            self.problems.push(problem);
+        }
+    }
+
     fn note_library(&mut self, library: Soname, found: bool) -> bool {
         self.libraries.push(Library { name: library.file_name(), found });
         if !found {
-            self.problems.push(remedies::missing_library(library));
+            self.note(remedies::missing_library(library));
         }
         found
     }
 
-    fn examine(&mut self, name: &str, has_cm: bool) -> Result<Device> {
+    fn examine(&mut self, name: &str, has_cm: bool, timeout: Duration) -> Result<Device> {
         let context = Context::open(name)?;
-        let transport = context.device().transport;
-        let ports = context
-            .ports()?
-            .iter()
-            .map(|port| self.examine_port(name, transport, port))
-            .collect::<Result<Vec<_>>>()?;
-        let connects = |port: &Port| match transport {
-            Transport::InfiniBand => true,
-            Transport::Iwarp => has_cm && !port.addresses.is_empty(),
-            _ => false,
-        };
-        let usable = self.can_lock_a_channel(&context)?
-            && ports.iter().any(|port| port.state == "active" && connects(port));
-        let notify = if transport == Transport::Iwarp { "send" } else { "imm" };
-        Ok(Device {
-            name: name.into(),
-            provider: Provider::AUTO.name_for(name)?,
-            notify,
-            usable,
-            ports,
-        })
+        let (device, found) = (context.device().clone(), context.ports()?);
+        let provider = Provider::AUTO.name_for(name)?;
+        self.warnings.extend(warnings(&device));
+        // Its descriptors must not count against the attempts.
+        drop(context);
+        let mut ports = Vec::new();
+        for found in &found {
+            let port = Port::describe(&device, found)?;
+            let problem = remedies::of_port(&device, found, &port.addresses);
+            // Without IPoIB, an InfiniBand port still has its GID.
+            let is_ready = problem.is_none() || (port.link, port.state) == ("InfiniBand", "active");
+            problem.into_iter().for_each(|problem| self.note(problem));
+            let fits = [
+                ("cm", has_cm && !port.addresses.is_empty()),
+                ("tcp", device.transport != Transport::Iwarp),
+            ];
+            let bootstraps = fits.into_iter().filter_map(|(bootstrap, fits)| {
+                (is_ready && fits && self.connects(name, &port, bootstrap, timeout))
+                    .then_some(bootstrap)
+            });
+            ports.push(Port { bootstraps: Some(bootstraps.collect()), ..port });
+        }
+        let usable = ports.iter().flat_map(|port| &port.bootstraps).any(|it| !it.is_empty());
+        let notify = if device.transport == Transport::Iwarp { "send" } else { "imm" };
+        Ok(Device { name: name.into(), provider, notify, usable, ports })
     }
 
-    fn examine_port(
-        &mut self,
-        device: &str,
-        transport: Transport,
-        port: &immring_verbs::Port,
-    ) -> Result<Port> {
-        let addresses = port.ip_addresses()?;
-        let interface = port.gids.iter().find_map(|gid| gid.interface.as_deref());
-        if port.state != PortState::Active {
-            self.problems.push(remedies::port_down(device, port.number, interface));
-        } else if addresses.is_empty() {
-            self.problems.push(remedies::no_address(device, port.number, interface));
+    fn connects(&mut self, device: &str, port: &Port, bootstrap: &str, timeout: Duration) -> bool {
+        let ip = port.addresses.first().copied().unwrap_or(Ipv4Addr::LOCALHOST.into());
+        let number = port.number.to_string();
+        let mut flags = vec!["--device", device, "--bootstrap", bootstrap];
+        if bootstrap == "tcp" {
+            flags.extend(["--ib-port", &number]);
         }
-        let state = match port.state {
-            PortState::Active => "active",
-            PortState::Initialising => "initialising",
-            _ => "down",
-        };
-        let link = match (transport, port.link_layer) {
-            (Transport::Iwarp, _) => "iWARP",
-            (Transport::InfiniBand, LinkLayer::InfiniBand) => "InfiniBand",
-            (Transport::InfiniBand, _) => "RoCE",
-            _ => "other",
-        };
-        Ok(Port { number: port.number, state, link, mtu: port.mtu.bytes(), addresses })
+        let Err(error) = attempt::connect(ip, &flags, timeout) else { return true };
+        let (reason, needed) = (format!("{error:#}"), self.locked_memory.channel_bytes);
+        self.note(remedies::cannot_connect(device, ip, bootstrap, &reason, needed));
+        false
     }
+}
 
-    /// Tries it, since whether the limit applies depends on the user's privileges and the driver.
-    fn can_lock_a_channel(&mut self, context: &Arc<Context>) -> Result<bool> {
-        let needed = self.locked_memory.channel_bytes;
-        let domain = immring_verbs::ProtectionDomain::new(context)?;
-        let mapping = Arc::new(Mapping::new(needed.try_into()?)?);
-        match immring_verbs::Region::register(
-            &domain,
-            &mapping,
-            0..mapping.len(),
-            immring_core::provider::Access::LOCAL_WRITE,
-        ) {
-            Ok(_) => Ok(true),
-            Err(immring_verbs::Error::LockedMemory { limit, .. }) => {
-                let problem = remedies::low_memory_limit(limit, needed);
-                if self.problems.iter().all(|known| known.problem != problem.problem) {
-                    self.problems.push(problem);
-                }
-                Ok(false)
-            }
-            Err(error) => Err(error.into()),
+pub(super) fn may_open_connection_manager() -> bool {
+    access("/dev/infiniband/rdma_cm", Access::READ_OK | Access::WRITE_OK).is_ok()
+}
+
+/// What is worth knowing about a device, though it stops nothing.
+pub(super) fn warnings(device: &immring_verbs::Device) -> Vec<String> {
+    let name = &device.name;
+    let refusal = Provider::check_direct(name).err();
+    let refusal =
+        refusal.map(|why| format!("the verbs provider stands in for a direct one: {why}"));
+    let order = match device.write_order {
+        WriteOrder::Kept => None,
+        WriteOrder::Relaxed => {
+            Some(format!("{name} may reorder WRITEs, so `--notify poll` is refused"))
         }
-    }
+        _ => Some(format!(
+            "{name} does not promise to place WRITEs in order, which only `--notify poll` relies on"
+        )),
+    };
+    refusal.into_iter().chain(order).collect()
 }

@@ -1,5 +1,8 @@
 //! `immring doctor`, on healthy and unhealthy machines.
 
+mod agreement;
+mod trial;
+
 use std::process::Command;
 
 use serde_json::Value;
@@ -8,9 +11,9 @@ use crate::process::{immring, run};
 
 /// Runs both forms, which must agree, and returns the JSON and the text.
 fn examine(command: impl Fn(&str) -> Command) -> (Value, String) {
-    let (ended, json) = run(&mut command("doctor --json"));
+    let (ended, json) = run(&mut command("doctor --json --timeout 120"));
     let json: Value = serde_json::from_str(&json).unwrap_or_else(|_| panic!("{ended:?}"));
-    let (also_ended, text) = run(&mut command("doctor"));
+    let (also_ended, text) = run(&mut command("doctor --timeout 120"));
     for ended in [ended, also_ended] {
         if json["usable"].as_bool().unwrap() {
             ended.succeeded();

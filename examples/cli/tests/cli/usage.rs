@@ -27,7 +27,7 @@ fn help_covers_every_command_and_flag() {
         "perf --help",
         &format!("{CONNECTION_FLAGS} --size --count --batch --pages --json"),
     );
-    assert_prints("doctor --help", "--json");
+    assert_prints("doctor --help", "--json --test --device --timeout");
     assert_prints("--version", env!("CARGO_PKG_VERSION"));
 }
 

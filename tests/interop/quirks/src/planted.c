@@ -1,5 +1,5 @@
 /*
- * Stands in for libibverbs in another process, which cannot be given a hook, and plants the fault
+ * Stands in for libibverbs in another process, which cannot be given a hook, and plants the faults
  * that the variable QUIRK names. Faults in posting reach the verbs provider only.
  */
 #define _GNU_SOURCE
@@ -18,7 +18,7 @@
 static int planted(const char *name)
 {
 	const char *quirk = getenv("QUIRK");
-	return quirk && !strcmp(quirk, name);
+	return quirk && strstr(quirk, name);
 }
 
 /* Each device's own, by the kernel's index for it. */
