@@ -24,6 +24,9 @@ pub struct Options {
     stepped: bool,
     overtake_reads: bool,
     data_in_order: bool,
+    adaptive_routing: bool,
+    relaxed_only: bool,
+    check_empty_reads: bool,
     no_blueflame: bool,
     pedantic: bool,
     uar_pages: Option<u32>,
@@ -60,12 +63,27 @@ impl Options {
         Self { data_in_order: true, ..self }
     }
 
+    /// WRITEs land out of order under any key, and each queue pair says so.
+    pub fn adaptive_routing(self) -> Self {
+        Self { adaptive_routing: true, ..self }
+    }
+
+    /// The firmware has only keys with relaxed ordering, and says so.
+    pub fn relaxed_only(self) -> Self {
+        Self { relaxed_only: true, ..self }
+    }
+
+    /// Even an empty READ needs a key with the right to read.
+    pub fn check_empty_reads(self) -> Self {
+        Self { check_empty_reads: true, ..self }
+    }
+
     /// Even a violation for which verbs defines an error fails the run.
     pub fn pedantic(self) -> Self {
         Self { pedantic: true, ..self }
     }
 
-    /// Each context gets only this many UAR pages, then ENOMEM. libmlx5 takes one when it opens.
+    /// The device has this many UAR pages for all processes. libmlx5 takes one for each context.
     pub fn uar_pages(self, pages: u32) -> Self {
         Self { uar_pages: Some(pages), ..self }
     }
@@ -108,6 +126,9 @@ impl Options {
             ("stepped", self.stepped),
             ("overtake-reads", self.overtake_reads),
             ("data-in-order", self.data_in_order),
+            ("adaptive-routing", self.adaptive_routing),
+            ("relaxed-only", self.relaxed_only),
+            ("check-empty-reads", self.check_empty_reads),
             ("no-blueflame", self.no_blueflame),
             ("pedantic", self.pedantic),
         ];

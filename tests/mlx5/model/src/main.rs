@@ -17,7 +17,12 @@ Runs COMMAND with a model of an mlx5 NIC as device mlx5_0.
   --overtake-reads  let later requests pass a READ unless they are fenced
   --data-in-order   place data in ascending order, and report that
   --no-blueflame    report no BlueFlame buffers
-  --uar-pages N     give each context only N UAR pages
+  --uar-pages N     give the device N UAR pages, for all processes [default: 256]
+  --relaxed-only    have only keys with relaxed ordering, and report that
+  --adaptive-routing
+                    place WRITEs out of order under any key, and report that
+  --check-empty-reads
+                    refuse an empty READ whose key has no right to read
   --pedantic        fail the run even on mistakes for which verbs defines an error";
 
 fn main() -> ExitCode {
@@ -41,6 +46,9 @@ fn run(mut args: impl Iterator<Item = OsString>) -> Result<ExitCode, Box<dyn Err
             "--stepped" => options.stepped(),
             "--overtake-reads" => options.overtake_reads(),
             "--data-in-order" => options.data_in_order(),
+            "--adaptive-routing" => options.adaptive_routing(),
+            "--relaxed-only" => options.relaxed_only(),
+            "--check-empty-reads" => options.check_empty_reads(),
             "--no-blueflame" => options.no_blueflame(),
             "--pedantic" => options.pedantic(),
             "-h" | "--help" => {

@@ -14,6 +14,8 @@ pub mod access {
     pub const REMOTE_READ: u32 = 4;
     /// A peer may use atomics.
     pub const REMOTE_ATOMIC: u32 = 8;
+    /// WRITEs may land in any order.
+    pub const RELAXED_ORDERING: u32 = 1 << 20;
     pub(crate) const LOCAL_READ: u32 = 0;
 }
 

@@ -22,6 +22,7 @@ mod qp;
 mod receive;
 mod requester;
 mod responder;
+mod straggler;
 mod table;
 mod violation;
 mod wqe;

@@ -4,6 +4,7 @@ use crate::cqe::Cqe;
 use crate::dma::Span;
 use crate::packet::{Answer, Body, Part, Request, Response};
 use crate::receive::{Format, ReceiveQueue};
+use crate::straggler::Straggler;
 use crate::table::Table;
 use crate::{
     Attributes, Cq, CqConfig, Event, Host, MemoryRegion, Packet, Qp, QpConfig, Queue, ReceiveRing,
@@ -24,6 +25,10 @@ pub struct Options {
     pub overtake_reads: bool,
     /// Make each message's bytes visible in ascending order.
     pub data_in_order: bool,
+    /// Place WRITEs out of order under any key, and not only under a relaxed one.
+    pub adaptive_routing: bool,
+    /// Check the key of an empty READ, which InfiniBand says not to.
+    pub check_empty_reads: bool,
 }
 
 /// Totals since the NIC was made.
@@ -65,10 +70,12 @@ pub(crate) struct Shared<'a> {
     pub(crate) keys: Table<'a, MemoryRegion>,
     pub(crate) options: Options,
     pub(crate) counters: Counters,
+    straggler: Option<Straggler>,
 }
 
 impl Shared<'_> {
     pub(crate) fn complete(&mut self, cqn: u32, cqe: &Cqe, host: &mut dyn Host) {
+        self.land_writes();
         if let Some(cq) = self.cqs.get_mut(cqn) {
             self.counters.completions += 1;
             cq.push(cqe, host);
@@ -78,6 +85,24 @@ impl Shared<'_> {
     /// The longest payload that an entry of this queue can carry.
     pub(crate) fn scatter_limit(&self, cqn: u32) -> u32 {
         self.cqs.get(cqn).map_or(0, |cq| cq.config.entry_size / 2)
+    }
+
+    pub(crate) fn land_writes(&mut self) {
+        if let Some(straggler) = self.straggler.take() {
+            straggler.land();
+        }
+    }
+
+    /// Places the last packet of a WRITE that the next one may overtake.
+    pub(crate) fn place_unordered(&mut self, target: Span, offset: usize, payload: &[u8]) {
+        if let Some(earlier) = self.straggler.take() {
+            self.place(target, offset, payload);
+            earlier.land();
+        } else {
+            let (now, later) = Straggler::split(target, offset, payload);
+            self.place(target, offset, now);
+            self.straggler = Some(later);
+        }
     }
 
     pub(crate) fn place(&self, target: Span, offset: usize, payload: &[u8]) {
@@ -109,6 +134,7 @@ impl<'a> Nic<'a> {
             keys: Table::new(tables.regions, FIRST_KEY),
             options,
             counters: Counters::default(),
+            straggler: None,
         };
         Self { qps: Table::new(tables.qps, first_qpn), shared }
     }
@@ -123,6 +149,7 @@ impl<'a> Nic<'a> {
 
     /// Revokes a key at once, even in the middle of a message.
     pub fn deregister(&mut self, key: u32) -> Option<()> {
+        self.land_writes();
         self.shared.keys.recycle(key).map(drop)
     }
 
@@ -249,6 +276,7 @@ impl<'a> Nic<'a> {
         for slot in 0..self.qps.end() {
             sent |= self.run_sends(slot, host);
         }
+        self.land_writes();
         // A second pass, since a request can fail a queue pair that has had its turn.
         for qp in self.qps.iter_mut() {
             if qp.state() == State::Error {
@@ -266,6 +294,11 @@ impl<'a> Nic<'a> {
         let after = self.shared.counters;
         (sent && after.rnr_naks == before.rnr_naks)
             || after != Counters { rnr_naks: after.rnr_naks, ..before }
+    }
+
+    /// Finishes placing the WRITEs that have been [received](Self::receive), as a step does.
+    pub fn land_writes(&mut self) {
+        self.shared.land_writes();
     }
 
     /// Returns whether the queue pair sent any packet.

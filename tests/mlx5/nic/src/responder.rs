@@ -6,7 +6,7 @@ use crate::nic::Shared;
 use crate::packet::{Answer, MAX_PAYLOAD, Part, Request};
 use crate::receive::Receive;
 use crate::wqe::{Opcode, require};
-use crate::{Event, Host, Qp, State, Transport, Violation, access, syndrome};
+use crate::{Event, Host, MemoryRegion, Qp, State, Transport, Violation, access, syndrome};
 
 /// A datagram lands after room for a global route header.
 const ROUTE_HEADER: u32 = 40;
@@ -43,6 +43,14 @@ impl Qp {
         shared: &mut Shared<'_>,
         host: &mut dyn Host,
     ) -> Option<(Answer, Span)> {
+        let is_unordered = request.opcode == Opcode::Write && {
+            let relaxed = |it: &MemoryRegion| it.access & access::RELAXED_ORDERING != 0;
+            shared.options.adaptive_routing
+                || shared.keys.get(request.remote.key).is_some_and(relaxed)
+        };
+        if !is_unordered {
+            shared.land_writes();
+        }
         let outcome = match self.admits(request) {
             Ok(true) if request.part == Part::Fetch => match self.target(request, shared) {
                 Ok(source) => {
@@ -52,7 +60,7 @@ impl Qp {
                 }
                 Err(violation) => Err(Failure::Request(violation)),
             },
-            Ok(true) => self.execute(request, payload, shared, host),
+            Ok(true) => self.execute(request, payload, is_unordered, shared, host),
             Ok(false) => Ok(Some(Answer::Dropped)),
             Err(violation) => {
                 host.violation(violation, self.number);
@@ -104,7 +112,8 @@ impl Qp {
         require(self.attributes.access & needs != 0, Violation::OperationDisabled)?;
         let aligned = !request.opcode.is_atomic() || request.remote.address.is_multiple_of(8);
         require(aligned, Violation::MisalignedAtomic)?;
-        if request.remote.len == 0 {
+        let is_checked = request.opcode == Opcode::Read && shared.options.check_empty_reads;
+        if request.remote.len == 0 && !is_checked {
             // InfiniBand checks no key for an empty transfer.
             return Ok(Span::EMPTY);
         }
@@ -115,6 +124,7 @@ impl Qp {
         &mut self,
         request: &Request,
         payload: &[u8],
+        is_unordered: bool,
         shared: &mut Shared<'_>,
         host: &mut dyn Host,
     ) -> Result<Option<Answer>, Failure> {
@@ -129,6 +139,8 @@ impl Qp {
             }
             if request.opcode.is_atomic() {
                 answer = Answer::Original(apply_atomic(request, target));
+            } else if is_unordered && request.offset as usize + payload.len() == target.len() {
+                shared.place_unordered(target, request.offset as usize, payload);
             } else {
                 shared.place(target, request.offset as usize, payload);
             }

@@ -35,6 +35,8 @@ macro_rules! on_nics {
 }
 
 mod connection_manager;
+mod firmware;
 mod requests;
 mod site;
 mod slow_commands;
+mod vendors;

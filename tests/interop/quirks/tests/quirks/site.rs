@@ -25,6 +25,18 @@ impl Site {
         Self { config, any_port: ([192, 0, 2, 1], 0).into() }
     }
 
+    /// The dialler's error, where neither end gets a channel.
+    pub(crate) fn refusal(&self, config: &Config) -> immring::Error {
+        let listener = Listener::bind(self.any_port, config).unwrap();
+        thread::scope(|scope| {
+            let dialler = scope.spawn(|| Channel::connect(listener.local_addr(), config));
+            while !dialler.is_finished() {
+                assert!(listener.accept_timeout(Duration::from_millis(20)).is_err());
+            }
+            dialler.join().unwrap().unwrap_err()
+        })
+    }
+
     pub(crate) fn pair(&self, config: &Config) -> (Channel, Channel) {
         let listener = Listener::bind(self.any_port, config).unwrap();
         thread::scope(|scope| {

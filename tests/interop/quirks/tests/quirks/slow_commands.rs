@@ -30,7 +30,8 @@ fn hold_commands(shim: &Shim, site: &Site, server: SocketAddr) -> String {
         (Mutex::new(live), thread::current().id(), mpsc::channel());
     shim.before(move |call| {
         let name = call.name.replace("mlx5dv_", "").replace("ibv_", "");
-        if thread::current().id() != client && !name.starts_with("rdma_") {
+        let is_command = !name.starts_with("rdma_") && name != "query_device";
+        if thread::current().id() != client && is_command {
             let live = live.lock().unwrap();
             let echoed = live.send(b"ping").and_then(|()| live.recv().map(drop)).is_ok();
             _ = seen.send(if echoed { name } else { format!("STALLED:{name}") });

@@ -9,3 +9,4 @@ mod no_calls;
 mod request;
 mod requests;
 mod setup;
+mod sharing;

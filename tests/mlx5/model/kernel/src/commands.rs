@@ -1,8 +1,12 @@
 //! Dispatches uverbs commands, and handles those that involve no queue.
 
+use std::os::fd::RawFd;
+
 use immring_mlx5_nic::{MemoryRegion, access};
 
-use crate::abi::{CreateAh, Destination, DriverContext, RegisterMemory, command};
+use crate::abi::{
+    CreateAh, Destination, DriverContext, DriverContextResponse, RegisterMemory, command,
+};
 use crate::call::{Call, INVALID, Outcome, Refusal, TABLE_FULL, UNSUPPORTED};
 use crate::device::{Device, Kind, PAGE};
 use crate::events::EventFile;
@@ -51,24 +55,39 @@ impl Device {
     }
 
     fn get_context(&mut self, mut call: Call<'_>) -> Outcome {
+        let driver = self.describe_context(call.driver::<(), DriverContext>())?;
+        let async_fd = self.open_async_file(call.context)?;
+        call.reply_with_driver([async_fd as u32, identity::COMPLETION_VECTORS], driver)
+    }
+
+    pub(crate) fn describe_context(&self, asked: DriverContext) -> Outcome<DriverContextResponse> {
         const DEVX: u32 = 1;
         const DYNAMIC_UARS: u64 = 2;
-        let driver = call.driver::<(), DriverContext>();
-        // libmlx5 asks again without DEVX, which it needs only to query data ordering.
-        let refuse_devx = driver.flags & DEVX != 0 && !self.settings.data_in_order;
-        if refuse_devx || driver.library_caps & DYNAMIC_UARS == 0 {
+        // libmlx5 asks again without DEVX, which is needed only to query ordering.
+        let refuse_devx = asked.flags & DEVX != 0 && !self.settings.reports_ordering();
+        if refuse_devx || asked.library_caps & DYNAMIC_UARS == 0 {
             return Err(UNSUPPORTED);
         }
+        Ok(identity::context(self.settings.blueflame))
+    }
+
+    pub(crate) fn open_async_file(&mut self, context: RawFd) -> Outcome<RawFd> {
         let async_fd = self.add_event_file()?;
-        self.contexts.get_mut(&call.context).ok_or(INVALID)?.async_fd = async_fd;
-        let driver = identity::context(self.settings.blueflame);
-        call.reply_with_driver([async_fd as u32, identity::COMPLETION_VECTORS], driver)
+        self.contexts.get_mut(&context).ok_or(INVALID)?.async_fd = async_fd;
+        Ok(async_fd)
+    }
+
+    /// Firmware that has only relaxed keys has the kernel refuse any other.
+    pub(crate) fn check_ordering(&self, access: u32) -> Outcome {
+        let is_strict = access & access::RELAXED_ORDERING == 0;
+        if self.settings.relaxed_only && is_strict { Err(UNSUPPORTED) } else { Ok(()) }
     }
 
     fn register(&mut self, mut call: Call<'_>) -> Outcome {
         const ON_DEMAND: u32 = 1 << 6;
         let RegisterMemory { start, length, iova, pd, access } = call.request();
         self.find(call.context, Kind::Pd, pd)?;
+        self.check_ordering(access)?;
         if access & ON_DEMAND != 0 {
             return Err(UNSUPPORTED);
         }

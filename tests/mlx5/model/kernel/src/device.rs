@@ -17,6 +17,7 @@ use crate::hooks::CONTEXTS;
 use crate::identity::{MAX_CQS, MAX_QPS, MAX_REGIONS, MAX_SRQS};
 use crate::report::Report;
 use crate::settings::Settings;
+use crate::uars::UarPages;
 
 pub(crate) const PAGE: usize = 4096;
 const MAX_UAR_PAGES: u32 = 4096;
@@ -29,6 +30,7 @@ pub(crate) struct Device {
     pub(crate) objects: BTreeMap<u32, Object>,
     /// The start and the length of the mapping behind each key of a dma-buf.
     pub(crate) dma_bufs: HashMap<u32, (usize, usize)>,
+    pub(crate) uar_pages: UarPages,
     next_handle: u32,
     pub(crate) commands: u64,
     pub(crate) has_thread: bool,
@@ -139,9 +141,16 @@ impl Device {
             srqs: table(MAX_SRQS),
             regions: table(MAX_REGIONS),
         };
-        let Settings { stepped, overtake_reads, data_in_order, .. } = settings;
-        let options = Options { check_doorbells: stepped, overtake_reads, data_in_order };
+        let stepped = settings.stepped;
+        let options = Options {
+            check_doorbells: stepped,
+            overtake_reads: settings.overtake_reads,
+            data_in_order: settings.data_in_order,
+            adaptive_routing: settings.adaptive_routing,
+            check_empty_reads: settings.check_empty_reads,
+        };
         Ok(Self {
+            uar_pages: UarPages::join(&settings.folder, settings.uar_pages)?,
             nic: Nic::new(tables, fabric.node << NODE_SHIFT, options),
             outside: Outside {
                 fabric,
@@ -182,6 +191,7 @@ impl Device {
                 outside.fabric.give_back(link);
             }
         }
+        nic.land_writes();
         for node in arrivals.lost {
             nic.link_lost(|qpn| qpn >> NODE_SHIFT == node, outside);
         }
@@ -253,7 +263,7 @@ impl Device {
         if uars == libc::MAP_FAILED {
             return Err(errno());
         }
-        let pages = vec![false; self.settings.uar_pages.min(MAX_UAR_PAGES as usize)];
+        let pages = vec![false; MAX_UAR_PAGES as usize];
         self.contexts
             .insert(fd, Context { uars: uars as usize, pages, async_fd: -1, is_orphaned: false });
         CONTEXTS.insert(fd);
@@ -323,6 +333,9 @@ impl Device {
             Kind::Region => self.nic.deregister(object.number),
             Kind::Address | Kind::Pd | Kind::Uar => None,
         };
+        if object.kind == Kind::Uar {
+            self.uar_pages.give_back();
+        }
         if let (Kind::Uar, Some(context)) = (object.kind, self.contexts.get_mut(&object.context)) {
             context.pages[object.number as usize] = false;
         }

@@ -22,3 +22,4 @@ mod queues;
 mod removal;
 mod report;
 mod settings;
+mod uars;

@@ -133,7 +133,7 @@ impl Rig {
 
     pub(crate) fn with(setup: Setup) -> Self {
         let Setup { overtake_reads, .. } = setup;
-        let options = Options { check_doorbells: true, overtake_reads, data_in_order: false };
+        let options = Options { check_doorbells: true, overtake_reads, ..Options::default() };
         let nic = |first_qpn| {
             let tables = Tables { qps: slots(), cqs: slots(), srqs: slots(), regions: slots() };
             Nic::new(tables, first_qpn, options)
