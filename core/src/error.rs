@@ -38,6 +38,10 @@ pub enum Error {
     Stopped,
     #[error("the transfer was cancelled before it began")]
     Cancelled,
+    #[error(
+        "a completion of queue pair {queue:#x} came to another's link, and is lost: share a completion queue through a demultiplexer"
+    )]
+    Stray { queue: u32 },
 }
 
 impl Error {
@@ -127,4 +131,8 @@ pub enum SetupError {
     ValueSize { ours: u32, theirs: u32 },
     #[error(transparent)]
     Link(#[from] Error),
+    #[error(
+        "behind a cache that the device does not see, the notify mode must be imm and the memory aligned to 64 bytes"
+    )]
+    Incoherent,
 }

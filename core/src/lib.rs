@@ -7,7 +7,9 @@
 //! - [`Setup`] exchanges HELLOs over a connected [`provider::QueuePair`], and yields a [`Link`].
 //! - [`Link`] sends and receives messages, in memory that the caller sizes with [`Params`].
 //! - [`latest`] turns a link into a latest-value channel.
-//! - [`transfer`] adds bulk READs, WRITEs and atomics.
+//! - [`transfer`] adds bulk READs, WRITEs and atomics, and [`buffers`] makes them safe on static
+//!   memory.
+//! - [`demux`] puts many links on one completion queue.
 //! - [`handover`] moves a live link from a host to firmware.
 //! - [`racy`] copies memory that a peer may be writing.
 //!
@@ -31,6 +33,8 @@
 #![cfg_attr(miri, feature(core_intrinsics), allow(internal_features))]
 #![warn(clippy::missing_errors_doc)]
 
+pub mod buffers;
+pub mod demux;
 mod error;
 mod flow;
 pub mod handover;

@@ -3,8 +3,8 @@
 use core::ptr::NonNull;
 
 use crate::error::SetupError;
-use crate::params::{Offsets, Params};
-use crate::provider::{Local, Remote};
+use crate::params::{Notify, Offsets, Params};
+use crate::provider::{CACHE_LINE, Cache, Local, Remote};
 use crate::racy;
 use crate::wire::{RECEIVE_BYTES, record};
 
@@ -32,6 +32,21 @@ pub struct Memory {
     /// The mirror of the peer's ring, and the control buffers: [`Params::private_bytes`] long,
     /// registered for local writes only, with its **local** key.
     pub private: Region,
+}
+
+impl Memory {
+    /// What `params` come to behind a [`Cache`].
+    pub(crate) fn behind_cache(&self, params: &Params) -> Result<Params, SetupError> {
+        if matches!(params.notify, Notify::Auto | Notify::Imm) && self.starts_on_lines() {
+            Ok(Params { notify: Notify::Imm, ..*params })
+        } else {
+            Err(SetupError::Incoherent)
+        }
+    }
+
+    fn starts_on_lines(&self) -> bool {
+        (self.exposed.start.addr() | self.private.start.addr()).get().is_multiple_of(CACHE_LINE)
+    }
 }
 
 /// Pointers and device addresses within a [`Memory`] that was checked against its [`Params`].
@@ -80,6 +95,41 @@ impl Areas {
             racy::fill(self.ring(0), 0, self.offsets.release_marks as usize);
             self.mirror(0).write_bytes(0, self.offsets.end as usize);
         }
+    }
+
+    /// Whether what the device writes shares no cache line with what the CPU does.
+    pub(crate) fn suit_a_cache(&self) -> bool {
+        let Offsets { release_marks, receives, controls, end, .. } = self.offsets;
+        let edges = release_marks | receives | controls | end;
+        self.memory.starts_on_lines() && (edges as usize).is_multiple_of(CACHE_LINE)
+    }
+
+    /// Puts all that this CPU has stored in memory, for the device or for another CPU.
+    #[inline(always)]
+    pub(crate) fn clean(&self, cache: Option<&dyn Cache>) {
+        let Some(cache) = cache else { return };
+        for (start, len) in self.spans() {
+            // SAFETY: the span is the link's memory.
+            unsafe { cache.clean(start, len) };
+        }
+    }
+
+    /// Forgets what this CPU may have seen here before another gave the link up.
+    ///
+    /// # Safety
+    ///
+    /// The areas [suit a cache](Self::suit_a_cache), and this CPU has stored nothing in them.
+    #[inline(always)]
+    pub(crate) unsafe fn invalidate(&self, cache: &dyn Cache) {
+        for (start, len) in self.spans() {
+            // SAFETY: passed on to the caller.
+            unsafe { cache.invalidate(start, len) };
+        }
+    }
+
+    fn spans(&self) -> [(*mut u8, usize); 2] {
+        let exposed = self.memory.exposed.len.min(self.offsets.release_marks as usize);
+        [(self.ring(0), exposed), (self.mirror(0), self.offsets.end as usize)]
     }
 
     #[inline(always)]

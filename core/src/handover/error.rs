@@ -32,6 +32,10 @@ pub enum Invalid {
     NotPowerOfTwo(&'static str),
     #[error("the description's {0} is out of range, or at odds with another field")]
     OutOfRange(&'static str),
+    #[error(
+        "behind a cache that the device does not see, the notify mode must be imm and the memory aligned to 64 bytes"
+    )]
+    Incoherent,
 }
 
 pub(super) fn require(holds: bool, otherwise: Invalid) -> Result<(), Invalid> {

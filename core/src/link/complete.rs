@@ -36,7 +36,11 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn take_completion(&mut self) -> Option<u32> {
         let completion = self.cq.poll()?;
-        Some(if completion.queue == self.end.queue_id { self.handle(completion.event) } else { 0 })
+        if completion.queue != self.end.queue_id {
+            self.end.meet_stray(completion.queue);
+            return Some(0);
+        }
+        Some(self.handle(completion.event))
     }
 
     /// Receives are still taken after the connection has failed: an error can be reported ahead
@@ -44,6 +48,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
     #[inline(always)]
     #[must_use = "these requests are to be retired"]
     pub(super) fn handle(&mut self, event: Event) -> u32 {
+        let known = self.end.state.inbox.arrived;
         let verdict = match event {
             // SAFETY: the ticket was polled for this queue pair, and is passed on once.
             Event::Finished(ticket) => return unsafe { self.qp.retire(ticket) },
@@ -51,12 +56,15 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
                 Err(Violation::WrongMode)
             }
             Event::Immediate(imm) => self.end.on_immediate(imm),
-            Event::Received(len) => self.end.on_send(len),
+            Event::Received(len) => {
+                self.end.admit_send(len, self.qp.cache()).and_then(|()| self.end.on_send(len))
+            }
             Event::Failed(status) => {
                 self.end.fail(Error::Device(status));
                 return 0;
             }
         };
+        self.end.refresh_arrivals(known, self.qp.cache());
         self.conclude(verdict);
         0
     }
@@ -68,7 +76,9 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
             return false;
         }
         let Some(imm) = self.cq.poll_immediate(self.end.queue_id) else { return false };
+        let known = self.end.state.inbox.arrived;
         let verdict = self.end.on_immediate(imm);
+        self.end.refresh_arrivals(known, self.qp.cache());
         self.conclude(verdict);
         true
     }
@@ -129,6 +139,13 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
 }
 
 impl Endpoint {
+    /// Some other link now waits in vain, so neither an earlier failure nor a close may hide this.
+    #[cold]
+    pub(super) fn meet_stray(&mut self, queue: u32) {
+        self.state.phase.insert(Phase::FAILED | Phase::DISTRUSTED);
+        self.state.failure = Some(Error::Stray { queue });
+    }
+
     /// The content of the oldest receive buffer.
     ///
     /// # Safety

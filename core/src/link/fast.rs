@@ -315,7 +315,7 @@ impl Endpoint {
         // SAFETY: as in `write_and_ring`.
         unsafe {
             if !is_inline {
-                let from = Source::Registered(self.areas.local(offset, size));
+                let from = Source::Registered(self.registered(offset, size, qp.cache()));
                 return self.note_failure(qp.write_and_ring(from, to, imm, flags));
             }
             let from = Padded { head: record::header(len), body: message, trailer: None };
@@ -386,7 +386,7 @@ impl Endpoint {
         // records, and the link's memory outlives the queue pair's work.
         let rung = unsafe {
             // With a call for each kind of source, a constant length stays one.
-            match self.source(offset, len) {
+            match self.source(offset, len, qp.cache()) {
                 from @ Source::Inline(_) => qp.write_and_ring(from, to, imm, flags),
                 from @ Source::Registered(_) => qp.write_and_ring(from, to, imm, flags),
             }

@@ -1,6 +1,7 @@
 //! A message channel over one queue pair.
 
 mod bulk;
+mod cache;
 mod complete;
 mod engine;
 mod fast;
@@ -38,7 +39,10 @@ use crate::transfer::Bulk;
 ///
 /// Nothing blocks. A call that returns [`Error::WouldBlock`] has emptied the completion queue
 /// and posted all that it could, so to sleep: [`arm`](Self::arm), repeat the call, and only then
-/// wait for the wake-up.
+/// wait for the wake-up, and [count](Self::event_received) it.
+///
+/// It needs a completion queue to itself, or a share of one from [`demux`](crate::demux). Any other
+/// queue pair's completion ends it with [`Error::Stray`].
 ///
 /// Methods take `&self`, so that messages can be held while sending. The link is `Send`, but
 /// not `Sync`. Dropping it does not stop the device: see [`stop`](Self::stop).
@@ -173,6 +177,12 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Link<Q, C, T> {
     /// [`Error::Provider`] if the device cannot be reached.
     pub fn arm(&self) -> Result<(), Error> {
         self.with(|engine| engine.cq.arm()).map_err(Error::Provider)
+    }
+
+    /// Counts a wake-up. Call it exactly once for each interrupt or event that the device has
+    /// delivered, before arming again: mlx5 ignores an [`arm`](Self::arm) whose count is wrong.
+    pub fn event_received(&self) {
+        self.with(|engine| engine.cq.event_received());
     }
 
     /// Ends this direction behind the messages already committed. Receiving goes on.

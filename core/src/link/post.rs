@@ -12,7 +12,7 @@ use super::engine::{Endpoint, Engine};
 use super::fast::LEAN;
 use crate::error::Error;
 use crate::flow::Phase;
-use crate::provider::{CompletionQueue, Flags, Imm, Limits, QueuePair, Remote, Source};
+use crate::provider::{Cache, CompletionQueue, Flags, Imm, Limits, QueuePair, Remote, Source};
 use crate::terms::Mode;
 use crate::transfer::Bulk;
 use crate::wire::control::{Control, Ending, Head, MAX_RECORDS};
@@ -116,7 +116,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
         let to = end.count_write(to);
         // SAFETY: a slot was free, only a mode that implies immediates gives one, and the link's
         // memory outlives the queue pair's work.
-        unsafe { self.qp.write(end.source(offset, len), to, imm, flags) };
+        unsafe { self.qp.write(end.source(offset, len, self.qp.cache()), to, imm, flags) };
     }
 
     /// A small batch rides in the SEND that would have announced it, which saves a request.
@@ -210,7 +210,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
         }
         let flags = end.take_slot(flags);
         // SAFETY: a slot was free, and the link's memory outlives the queue pair's work.
-        unsafe { self.qp.send(end.source(offset, len), flags) };
+        unsafe { self.qp.send(end.source(offset, len, self.qp.cache()), flags) };
     }
 
     /// The peer's device answers by itself. Every NIC acknowledges an empty WRITE, which needs no
@@ -344,11 +344,11 @@ impl Endpoint {
 
     /// A span of the private region that no slot covers, as a payload.
     #[inline(always)]
-    pub(super) fn source(&self, offset: u32, len: u32) -> Source<'_> {
+    pub(super) fn source(&self, offset: u32, len: u32, cache: Option<&dyn Cache>) -> Source<'_> {
         if len <= self.terms.max_inline {
             self.inline(offset, len)
         } else {
-            Source::Registered(self.areas.local(offset, len))
+            Source::Registered(self.registered(offset, len, cache))
         }
     }
 

@@ -50,13 +50,14 @@ impl<Q: QueuePair, C: CompletionQueue> Setup<Q, C> {
     ///
     /// # Errors
     ///
-    /// Those of [`Params::validate`], a depth or notify mode that the device lacks, or
-    /// [`SetupError::Memory`]. Nothing has been posted.
+    /// Those of [`Params::validate`], a depth or notify mode that the device lacks,
+    /// [`SetupError::Memory`] or [`SetupError::Incoherent`]. Nothing has been posted.
     ///
     /// # Safety
     ///
     /// - `qp` has had nothing posted. `cq` reports its completions, can hold
-    ///   [`Params::completions`] of them, and has no others with its id.
+    ///   [`Params::completions`] of them, and has no others with its id. One with another id fails
+    ///   the link.
     /// - `memory` is registered as its fields state. It stays mapped, and is used for nothing
     ///   else, until this value or its link is gone and the queue pair has been stopped.
     pub unsafe fn new(
@@ -67,6 +68,7 @@ impl<Q: QueuePair, C: CompletionQueue> Setup<Q, C> {
         role: Role,
     ) -> Result<Self, SetupError> {
         params.validate()?;
+        let params = &if qp.cache().is_some() { memory.behind_cache(params)? } else { *params };
         let limits = qp.limits();
         if params.notify == Notify::Imm && !limits.capabilities.contains(Capabilities::IMMEDIATE) {
             return Err(SetupError::NoImmediates);
@@ -86,6 +88,7 @@ impl<Q: QueuePair, C: CompletionQueue> Setup<Q, C> {
         let areas = Areas::new(memory, params)?;
         // SAFETY: the caller vouches for the memory.
         unsafe { areas.clear() };
+        areas.clean(qp.cache());
         let state = State {
             phase: Phase::empty(),
             credits: Credits::default(),
@@ -128,7 +131,10 @@ impl<Q: QueuePair, C: CompletionQueue> Setup<Q, C> {
         while self.stage == Stage::AwaitingHello {
             match self.engine.cq.poll() {
                 None => return self.engine.end.health().map(|()| false).map_err(SetupError::Link),
-                Some(completion) if completion.queue != self.engine.end.queue_id => {}
+                Some(completion) if completion.queue != self.engine.end.queue_id => {
+                    self.engine.end.meet_stray(completion.queue);
+                    self.stage = Stage::Refused(self.engine.end.obstacle().into());
+                }
                 Some(completion) => match completion.event {
                     Event::Received(len) => self.on_hello(len),
                     Event::Immediate(_) => self.stage = Stage::Refused(SetupError::Stranger),
@@ -209,6 +215,7 @@ impl<Q: QueuePair, C: CompletionQueue> Setup<Q, C> {
     }
 
     fn on_hello(&mut self, len: u32) {
+        self.engine.end.refresh_received(self.engine.qp.cache());
         // SAFETY: the receive has just completed, and is posted again only after the parse.
         let theirs = Hello::parse(unsafe { self.engine.end.received(len) });
         let agreed = theirs.and_then(|theirs| {

@@ -4,6 +4,7 @@
 //! requests is never half posted. Discovery and connection are outside these traits.
 
 pub mod barrier;
+mod cache;
 mod completion;
 mod limits;
 mod request;
@@ -11,6 +12,7 @@ mod shape;
 
 use core::sync::atomic::{Ordering, fence};
 
+pub use cache::{CACHE_LINE, Cache};
 pub use completion::{Completion, Event, Fault, Report, Status, Ticket, Work};
 pub use limits::{Capabilities, Limits};
 pub use request::{Access, Atomic, Direction, Flags, Imm, Local, Padded, Page, Remote, Source};
@@ -222,6 +224,13 @@ pub unsafe trait QueuePair {
         fence(Ordering::Release);
     }
 
+    /// The CPU's data cache, if the device does not snoop it. The answer never changes. The queues
+    /// look after their own memory, and whoever posts after the payload.
+    #[inline(always)]
+    fn cache(&self) -> Option<&dyn Cache> {
+        None
+    }
+
     /// Hands the requests posted since the last call to the device. Does nothing if there are
     /// none.
     ///
@@ -277,4 +286,9 @@ pub unsafe trait CompletionQueue {
     ///
     /// Why the device could not be asked.
     fn arm(&mut self) -> Result<(), Fault>;
+
+    /// Counts a wake-up that was delivered past this value, as an interrupt is. Some devices ignore
+    /// [`arm`](Self::arm) until the last one has been counted.
+    #[inline]
+    fn event_received(&mut self) {}
 }

@@ -14,7 +14,9 @@ use volatile::VolatilePtr;
 use zerocopy::big_endian::U32;
 use zerocopy::transmute;
 
-use crate::description::{CompletionQueueDescription, DescriptionError, MASK_24, address};
+use crate::description::{
+    CompletionQueueDescription, DescriptionError, MASK_24, address, register_address,
+};
 use crate::platform::Platform;
 use crate::record::publish;
 
@@ -47,7 +49,8 @@ pub struct Mlx5CompletionQueue<P> {
 unsafe impl<P: Send> Send for Mlx5CompletionQueue<P> {}
 
 impl<P: Platform> Mlx5CompletionQueue<P> {
-    /// Takes over a completion queue. It touches neither the queue nor the device.
+    /// Takes over a completion queue. It touches neither the queue nor the device, though it
+    /// invalidates the record in a [cache](Platform::cache).
     ///
     /// # Errors
     ///
@@ -64,7 +67,13 @@ impl<P: Platform> Mlx5CompletionQueue<P> {
         description: &CompletionQueueDescription,
         platform: P,
     ) -> Result<Self, DescriptionError> {
+        let replaced = description.without_register(&platform);
+        let description = replaced.as_ref().unwrap_or(description);
         let addresses = description.validate()?;
+        if let Some(cache) = platform.cache() {
+            // SAFETY: the record is mapped, and whatever writes its line cleans it at once.
+            unsafe { cache.invalidate(addresses.record.as_ptr(), size_of::<CompletionRecord>()) };
+        }
         let CompletionQueueDescription { entries, entry_bytes, consumed, .. } = *description;
         let offset = offset_of_oldest(consumed, entries - 1, entry_bytes);
         Ok(Self {
@@ -89,7 +98,7 @@ impl<P: Platform> Mlx5CompletionQueue<P> {
         CompletionQueueDescription {
             ring: address(self.oldest.0) - u64::from(offset),
             record: address(self.record),
-            register: address(self.register),
+            register: register_address(address(self.register), &self.platform),
             number: self.number,
             entries: self.mask + 1,
             entry_bytes: self.entry_bytes,
@@ -111,10 +120,21 @@ impl<P: Platform> Mlx5CompletionQueue<P> {
         self.events = (self.events + 1) % 4;
     }
 
-    /// The last byte of the oldest entry, if the device has written it.
+    /// The last byte of the oldest entry, as it is in memory.
+    #[inline(always)]
+    fn last_byte(&self) -> u8 {
+        if let Some(cache) = self.platform.cache() {
+            // SAFETY: only the device writes the ring. Every field that is read lies in the entry's
+            // second half, and so is no older than this byte.
+            unsafe { cache.invalidate(self.oldest.0.as_ptr().cast(), size_of::<Cqe>()) };
+        }
+        self.oldest.read(offset_of!(Cqe, tail.kind_and_owner))
+    }
+
+    /// The same, if the device has written the entry.
     #[inline(always)]
     fn written(&self) -> Option<u8> {
-        let last_byte = self.oldest.read::<u8>(offset_of!(Cqe, tail.kind_and_owner));
+        let last_byte = self.last_byte();
         ((last_byte ^ self.lap) & 1 == 0 && last_byte >> 4 != kind::UNWRITTEN).then_some(last_byte)
     }
 
@@ -134,7 +154,12 @@ impl<P: Platform> Mlx5CompletionQueue<P> {
         };
         let consumed = self.consumed & MASK_24;
         // SAFETY: `attach` was promised the record.
-        unsafe { publish(self.record, offset_of!(CompletionRecord, consumed), consumed) };
+        unsafe {
+            let field = publish(self.record, offset_of!(CompletionRecord, consumed), consumed);
+            if let Some(cache) = self.platform.cache() {
+                cache.clean(field, size_of::<u32>());
+            }
+        }
     }
 }
 
@@ -199,8 +224,7 @@ unsafe impl<P: Platform> CompletionQueue for Mlx5CompletionQueue<P> {
 
     #[inline(always)]
     fn poll_immediate(&mut self, queue: u32) -> Option<Imm> {
-        let entry = self.oldest;
-        let last_byte = entry.read::<u8>(offset_of!(Cqe, tail.kind_and_owner));
+        let (entry, last_byte) = (self.oldest, self.last_byte());
         if (last_byte ^ self.lap) & (0xf0 | FORMAT | 1) != kind::WRITE_WITH_IMM << 4 {
             return None;
         }
@@ -222,12 +246,25 @@ unsafe impl<P: Platform> CompletionQueue for Mlx5CompletionQueue<P> {
         let request = u32::from(self.events) << 28 | self.consumed & MASK_24;
         let doorbell = Arm { request: U32::new(request), queue: U32::new(self.number) };
         // SAFETY: `attach` was promised the record.
-        unsafe { publish(self.record, offset_of!(CompletionRecord, arm), request) };
+        unsafe {
+            let field = publish(self.record, offset_of!(CompletionRecord, arm), request);
+            if let Some(cache) = self.platform.cache() {
+                cache.clean(field, size_of::<u32>());
+            }
+        }
         self.platform.flush_writes();
-        // SAFETY: this is the description's register.
-        unsafe { self.platform.write_doorbell(self.register, transmute!(doorbell)) };
+        match self.platform.index_doorbell() {
+            Some(index) => index.arm(self.number, self.consumed & MASK_24, self.events),
+            // SAFETY: this is the description's register.
+            None => unsafe { self.platform.write_doorbell(self.register, transmute!(doorbell)) },
+        }
         self.platform.flush_writes();
         Ok(())
+    }
+
+    #[inline]
+    fn event_received(&mut self) {
+        Mlx5CompletionQueue::event_received(self);
     }
 }
 

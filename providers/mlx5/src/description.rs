@@ -8,6 +8,7 @@ use immring_core::layout::mlx5::{BLOCK_BYTES, MAX_SEGMENTS, SEGMENT_BYTES};
 use immring_core::provider::Capabilities;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::platform::Platform;
 use crate::send_ring::{blocks, inline_segments};
 
 /// Queue numbers, and the count of completions taken, have 24 bits.
@@ -150,7 +151,18 @@ pub(crate) struct CompletionQueueAddresses {
     pub(crate) register: NonNull<u8>,
 }
 
+/// What stands for each register on a platform that has none: aligned, and in no other area.
+const NO_DOORBELL: u64 = 8;
+const NO_ARM_REGISTER: u64 = 16;
+
 impl QueuePairDescription {
+    /// What a queue pair goes by instead, if `platform` has no registers.
+    #[inline(always)]
+    pub(crate) fn without_register(&self, platform: &impl Platform) -> Option<Self> {
+        let register = platform.index_doorbell().map(|_| NO_DOORBELL)?;
+        Some(Self { register, blueflame_bytes: 0, blueflame_offset: 0, ..*self })
+    }
+
     pub(crate) fn validate(&self) -> Result<QueuePairAddresses, DescriptionError> {
         within(self.number <= MASK_24, Field::Number)?;
         count(self.send_blocks, MAX_WORK_ENTRIES, Field::SendBlocks)?;
@@ -186,6 +198,12 @@ impl QueuePairDescription {
 }
 
 impl CompletionQueueDescription {
+    /// What a completion queue goes by instead, if `platform` has no registers.
+    #[inline(always)]
+    pub(crate) fn without_register(&self, platform: &impl Platform) -> Option<Self> {
+        platform.index_doorbell().map(|_| Self { register: NO_ARM_REGISTER, ..*self })
+    }
+
     pub(crate) fn validate(&self) -> Result<CompletionQueueAddresses, DescriptionError> {
         within(self.number <= MASK_24, Field::Number)?;
         count(self.entries, MAX_COMPLETIONS, Field::Entries)?;
@@ -198,6 +216,11 @@ impl CompletionQueueDescription {
             register: span(self.register, 8, 8, Field::Register)?,
         })
     }
+}
+
+/// A register as a description holds it. Without one that is null, which other platforms refuse.
+pub(crate) fn register_address(register: u64, platform: &impl Platform) -> u64 {
+    if platform.index_doorbell().is_some() { 0 } else { register }
 }
 
 /// A pointer as a description holds it.

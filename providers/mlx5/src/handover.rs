@@ -1,6 +1,7 @@
 //! Carrying on with a link that a host has handed over.
 
 use immring_core::Link;
+use immring_core::demux::Shareable;
 use immring_core::handover::{self, Area, Description, Invalid, QueueSummary};
 use immring_core::layout::mlx5::BLOCK_BYTES;
 use immring_core::provider::{Capabilities, Limits};
@@ -35,7 +36,11 @@ impl Queues {
     }
 }
 
-/// Validates a description, and runs its link. It touches nothing that the description names.
+/// Validates a description, and runs its link. It touches nothing that the description names,
+/// though it invalidates that in a [cache](Platform::cache).
+///
+/// If other links report to its completion queue, [`adopt`](immring_core::demux::SharedQueue::adopt)
+/// it into a shared one.
 ///
 /// # Errors
 ///
@@ -53,13 +58,26 @@ pub unsafe fn attach<P: Platform + Clone>(
     description: &Description<Queues>,
     platform: P,
 ) -> Result<Mlx5Link<P>, Invalid> {
-    description.validate()?;
     let Queues { qp, cq } = &description.queues;
+    match qp.without_register(&platform).zip(cq.without_register(&platform)) {
+        Some((qp, cq)) => {
+            let mut replaced = *description;
+            replaced.queues = Queues { qp, cq };
+            replaced.validate()?;
+        }
+        None => description.validate()?,
+    }
     // SAFETY: the caller passes on the queues and the memory of the link that was handed over.
     unsafe {
         let qp = Mlx5QueuePair::attach(qp, platform.clone()).map_err(in_queue_pair)?;
         let cq = Mlx5CompletionQueue::attach(cq, platform).map_err(in_completion_queue)?;
         Link::resume(&description.link, qp, cq)
+    }
+}
+
+impl<P: Platform> Shareable for Mlx5CompletionQueue<P> {
+    fn address(&self) -> u64 {
+        self.describe().ring
     }
 }
 

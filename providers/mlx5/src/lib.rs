@@ -58,5 +58,5 @@ pub use driver::{HostedCq, HostedQp, Mlx5};
 pub use handover::{Mlx5Link, Queues, attach};
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64"))]
 pub use platform::Native;
-pub use platform::Platform;
+pub use platform::{IndexDoorbell, Platform};
 pub use queue_pair::Mlx5QueuePair;

@@ -8,13 +8,13 @@ use immring_core::layout::mlx5::{
     BLOCK_BYTES, MAX_GATHER, Operands, QueuePairRecord, SEGMENT_BYTES, opcode,
 };
 use immring_core::provider::{
-    Atomic, Capabilities, Direction, Fault, Flags, Gather, Imm, Limits, Local, Padded, Page,
+    Atomic, Cache, Capabilities, Direction, Fault, Flags, Gather, Imm, Limits, Local, Padded, Page,
     QueuePair, Remote, Request, ShapeError, Shapes, Source, Ticket,
 };
 use zerocopy::big_endian::U64;
 use zerocopy::transmute;
 
-use crate::description::{DescriptionError, QueuePairDescription, address};
+use crate::description::{DescriptionError, QueuePairDescription, address, register_address};
 use crate::platform::Platform;
 use crate::record::publish;
 use crate::send_ring::{
@@ -52,7 +52,8 @@ pub struct Mlx5QueuePair<P> {
 unsafe impl<P: Send> Send for Mlx5QueuePair<P> {}
 
 impl<P: Platform> Mlx5QueuePair<P> {
-    /// Takes over a queue pair. It touches neither the queues nor the device.
+    /// Takes over a queue pair. It touches neither the queues nor the device, though it
+    /// invalidates the rings and the record in a [cache](Platform::cache).
     ///
     /// # Errors
     ///
@@ -72,7 +73,20 @@ impl<P: Platform> Mlx5QueuePair<P> {
         description: &QueuePairDescription,
         platform: P,
     ) -> Result<Self, DescriptionError> {
+        let replaced = description.without_register(&platform);
+        let description = replaced.as_ref().unwrap_or(description);
         let addresses = description.validate()?;
+        if let Some(cache) = platform.cache() {
+            // A stale line would bring back old neighbours of whatever is next written in it.
+            for (start, len) in [
+                (addresses.send_ring, description.send_blocks as usize * BLOCK_BYTES),
+                (addresses.recv_ring, description.recv_entries as usize * SEGMENT_BYTES),
+                (addresses.record, size_of::<QueuePairRecord>()),
+            ] {
+                // SAFETY: each is mapped, and whatever writes their lines cleans them.
+                unsafe { cache.invalidate(start.as_ptr(), len) };
+            }
+        }
         let posted = description.send_posted as u16;
         // SAFETY: the caller hands the ring over, and validation has checked its size.
         let send = unsafe {
@@ -114,7 +128,7 @@ impl<P: Platform> Mlx5QueuePair<P> {
             send_ring: address(self.send.block(0)),
             recv_ring: address(self.recv_ring),
             record: address(self.record),
-            register: address(self.register) - offset,
+            register: register_address(address(self.register) - offset, &self.platform),
             number: self.send.number(),
             send_blocks: self.send.blocks(),
             send_depth: self.send_depth.into(),
@@ -266,8 +280,11 @@ impl<P: Platform> Mlx5QueuePair<P> {
     #[inline(never)]
     fn ring_by_word(&mut self, word: u64) {
         self.update_record();
-        // SAFETY: this is the description's register.
-        unsafe { self.platform.write_doorbell(self.register.cast(), word) };
+        match self.platform.index_doorbell() {
+            Some(index) => index.ring(self.send.number(), self.send.posted()),
+            // SAFETY: this is the description's register.
+            None => unsafe { self.platform.write_doorbell(self.register.cast(), word) },
+        }
         self.finish_doorbell();
     }
 
@@ -295,12 +312,34 @@ impl<P: Platform> Mlx5QueuePair<P> {
     /// Orders the entries before the record, and the record before the register.
     #[inline(always)]
     fn update_record(&mut self) {
+        if let Some(cache) = self.platform.cache() {
+            self.clean_unrung(cache);
+        }
         let posted = self.send.posted();
         self.rung = posted.into();
         self.platform.write_barrier();
         // SAFETY: `attach` was promised the record.
-        unsafe { publish(self.record, offset_of!(QueuePairRecord, send), posted.into()) };
+        unsafe {
+            let field = publish(self.record, offset_of!(QueuePairRecord, send), posted.into());
+            if let Some(cache) = self.platform.cache() {
+                cache.clean(field, size_of::<u32>());
+            }
+        }
         self.platform.flush_writes();
+    }
+
+    #[inline(always)]
+    fn clean_unrung(&self, cache: &dyn Cache) {
+        let (count, blocks) = (u32::from(self.unrung()), self.send.blocks());
+        let before_end = count.min(blocks - (self.rung & (blocks - 1)));
+        let start = |counter| self.send.block(counter).as_ptr().cast();
+        // SAFETY: one run ends with the ring at the latest, and the other starts with it.
+        unsafe {
+            cache.clean(start(self.rung as u16), before_end as usize * BLOCK_BYTES);
+            if count > before_end {
+                cache.clean(start(0), (count - before_end) as usize * BLOCK_BYTES);
+            }
+        }
     }
 
     /// Sends the register write on its way, and changes to the other buffer.
@@ -476,10 +515,21 @@ unsafe impl<P: Platform> QueuePair for Mlx5QueuePair<P> {
         let posted = self.recv_posted.wrapping_add(1);
         self.recv_posted = posted;
         // SAFETY: the mask keeps the index within the ring, and the caller has left room.
-        unsafe { store_segment(self.recv_ring.add(index), data_segment(into)) };
+        unsafe {
+            let entry = self.recv_ring.add(index);
+            store_segment(entry, data_segment(into));
+            if let Some(cache) = self.platform.cache() {
+                cache.clean(entry.as_ptr().cast(), SEGMENT_BYTES);
+            }
+        }
         self.platform.write_barrier();
         // SAFETY: `attach` was promised the record.
-        unsafe { publish(self.record, offset_of!(QueuePairRecord, recv), posted.into()) };
+        unsafe {
+            let field = publish(self.record, offset_of!(QueuePairRecord, recv), posted.into());
+            if let Some(cache) = self.platform.cache() {
+                cache.clean(field, size_of::<u32>());
+            }
+        }
     }
 
     #[inline(always)]
@@ -499,6 +549,11 @@ unsafe impl<P: Platform> QueuePair for Mlx5QueuePair<P> {
     #[inline(always)]
     fn release_barrier(&self) {
         self.platform.release_barrier();
+    }
+
+    #[inline(always)]
+    fn cache(&self) -> Option<&dyn Cache> {
+        self.platform.cache()
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! Carrying on with a link that a host has handed over, within the same process.
 
 use immring_core::Link;
+use immring_core::demux::Shareable;
 use immring_core::handover::{self, Area, Description, Invalid, QueueSummary};
 use immring_core::layout::rxe::RingHeader;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -129,6 +130,12 @@ pub unsafe fn attach<D: Doorbell, A: Alarm>(
         let qp = QueuePair::new(qp, doorbell).map_err(invalid)?;
         let cq = CompletionQueue::new(cq, alarm).map_err(invalid)?;
         Link::resume(&description.link, qp, cq)
+    }
+}
+
+impl<A: Alarm> Shareable for CompletionQueue<A> {
+    fn address(&self) -> u64 {
+        self.description().ring.header.addr() as u64
     }
 }
 

@@ -78,7 +78,7 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
             if let Some(trailer) = trailer {
                 end.areas.mirror(offset + size - 1).write(trailer);
             }
-            qp.write(end.source(offset, size), to, None, flags);
+            qp.write(end.source(offset, size, qp.cache()), to, None, flags);
         }
         false
     }

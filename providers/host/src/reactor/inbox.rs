@@ -1,15 +1,14 @@
 //! A hub's completion queues, and each channel's view of its own.
 //!
-//! Whoever polls a queue sorts its entries into an inbox for each channel, and lists the channels
-//! that got any. Idle channels are never looked at.
+//! Core's demultiplexer does the sorting, in tables that grow.
 
 use std::cell::{RefCell, RefMut};
-use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
 
-use immring_core::provider::{Completion, CompletionQueue, Event, Fault, Imm};
-use rustc_hash::FxHashMap;
+use immring_core::demux::{self, Entry, Inbox, Table};
+use immring_core::provider::{Completion, CompletionQueue, Fault, Imm};
 use slab::Slab;
 
 use super::Subscription;
@@ -48,23 +47,41 @@ pub(super) struct Queue {
     /// Those of handshakes that were given up while another thread had their queue pairs.
     pub(super) owed: Vec<(u32, Weak<()>)>,
     pub(super) armed: bool,
-    /// From queue pair number to inbox.
-    pub(super) routes: FxHashMap<u32, usize>,
+    /// Its index among the queues.
+    pub(super) source: u32,
     pub(super) _subscription: Subscription,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Inboxes {
-    inboxes: Slab<Inbox>,
-    ready: VecDeque<usize>,
-    last_ready: Option<usize>,
+    sorted: demux::Inboxes<Reader, Growing<Inbox<Reader>>, Growing<Entry>>,
+    /// The inbox that was last reported, and its channel.
+    last_ready: Option<(usize, usize)>,
 }
 
 #[derive(Debug)]
-pub(super) struct Inbox {
-    completions: VecDeque<Event>,
-    reader: Reader,
-    listed: bool,
+struct Growing<T>(Vec<T>);
+
+impl<T> Deref for Growing<T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for Growing<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.0
+    }
+}
+
+impl<T> Table<T> for Growing<T> {
+    fn grow(&mut self, empty: fn() -> T) {
+        self.0.resize_with((2 * self.0.len()).max(16), empty);
+    }
 }
 
 #[derive(Debug)]
@@ -88,63 +105,58 @@ impl Queue {
     /// from a queue pair that is gone.
     #[inline(never)]
     pub(super) fn sort_all(&mut self, inboxes: &mut Inboxes) -> bool {
-        let mut any = false;
-        while let Some(completion) = self.cq.poll() {
-            any = true;
-            if let Some(&index) = self.routes.get(&completion.queue) {
-                inboxes.list(index).completions.push_back(completion.event);
-            }
-        }
+        let any = inboxes.sorted.sort(self.source, &mut self.cq, Reader::notify);
+        while any && inboxes.sorted.take_stray().is_some() {}
         any
     }
 }
 
-impl Inboxes {
+impl Reader {
+    /// Returns whether it learns of news from the list of ready inboxes.
     #[inline(always)]
-    pub(super) fn list(&mut self, index: usize) -> &mut Inbox {
-        let inbox = &mut self.inboxes[index];
-        match &inbox.reader {
-            Reader::Handshake(watcher) => watcher.wake(),
-            Reader::Channel(_) if inbox.listed => {}
-            Reader::Channel(_) => {
-                inbox.listed = true;
-                self.ready.push_back(index);
-            }
-        }
-        inbox
+    fn notify(&self) -> bool {
+        let Self::Handshake(watcher) = self else { return true };
+        watcher.wake();
+        false
+    }
+}
+
+impl Default for Inboxes {
+    fn default() -> Self {
+        let sorted = demux::Inboxes::new(Growing(Vec::new()), Growing(Vec::new()));
+        Self { sorted, last_ready: None }
+    }
+}
+
+impl Inboxes {
+    /// Lists the inbox of a channel.
+    #[inline(always)]
+    pub(super) fn list(&mut self, index: usize) {
+        self.sorted.list(index);
     }
 
     /// Gives an inbox to the channel that its handshake has become, and lists it.
     pub(super) fn assign(&mut self, index: usize, channel: usize) {
-        self.inboxes[index].reader = Reader::Channel(channel);
+        *self.sorted.reader(index).expect("its member keeps it open") = Reader::Channel(channel);
         self.list(index);
     }
 
     #[inline(always)]
     pub(super) fn next_ready(&mut self) -> Option<usize> {
-        while let Some(index) = self.ready.pop_front() {
+        loop {
             // The inbox may have gone, and its place been taken, since it was listed.
-            if let Some(Inbox { reader: Reader::Channel(channel), listed: listed @ true, .. }) =
-                self.inboxes.get_mut(index)
-            {
-                (*listed, self.last_ready) = (false, Some(index));
-                return Some(*channel);
+            if let (index, Some(&Reader::Channel(channel))) = self.sorted.next_listed()? {
+                self.last_ready = Some((index, channel));
+                return Some(channel);
             }
         }
-        None
     }
 
     /// The channel that was last ready, if it has left its completions alone.
     #[inline]
     pub(super) fn take_neglected(&mut self) -> Option<usize> {
-        match self.inboxes.get(self.last_ready.take()?)? {
-            Inbox { reader: Reader::Channel(channel), completions, .. }
-                if !completions.is_empty() =>
-            {
-                Some(*channel)
-            }
-            _ => None,
-        }
+        let (index, channel) = self.last_ready.take()?;
+        (!self.sorted.is_empty(index)).then_some(channel)
     }
 }
 
@@ -154,7 +166,6 @@ pub(crate) struct Member {
     shared: Shared,
     queue: usize,
     pub(crate) inbox: usize,
-    number: Option<u32>,
     entries: u32,
     /// Alive while the queue pair may outlive this.
     pub(crate) tenant: Weak<()>,
@@ -170,20 +181,10 @@ impl Member {
         watcher: Arc<dyn Watcher>,
     ) -> Self {
         let Queues { queues, inboxes, .. } = &mut *shared.get();
-        let reader = Reader::Handshake(watcher);
-        let inbox =
-            inboxes.inboxes.insert(Inbox { completions: VecDeque::new(), reader, listed: false });
+        let inbox = inboxes.sorted.open(Reader::Handshake(watcher)).expect("the table grows");
         queues[queue].spare -= entries;
         let generation = Generation::current();
-        Self {
-            shared: shared.clone(),
-            queue,
-            inbox,
-            number: None,
-            entries,
-            tenant: Weak::new(),
-            generation,
-        }
+        Self { shared: shared.clone(), queue, inbox, entries, tenant: Weak::new(), generation }
     }
 
     /// Lends the device's queue, for a queue pair to be created on it.
@@ -198,7 +199,7 @@ impl Member {
         if queues[self.queue].device.is_some() {
             queues[self.queue].sort_all(inboxes);
         }
-        queues[self.queue].routes.insert(*self.number.insert(number), self.inbox);
+        inboxes.sorted.route(self.inbox, queues[self.queue].source, number);
     }
 }
 
@@ -206,23 +207,19 @@ impl Member {
 unsafe impl CompletionQueue for Member {
     fn poll(&mut self) -> Option<Completion> {
         let Queues { queues, inboxes, .. } = &mut *self.shared.get();
-        let mut event = inboxes.inboxes[self.inbox].completions.pop_front();
-        if event.is_none() && queues[self.queue].sort_all(inboxes) {
-            event = inboxes.inboxes[self.inbox].completions.pop_front();
+        if inboxes.sorted.is_empty(self.inbox) && !queues[self.queue].sort_all(inboxes) {
+            return None;
         }
-        Some(Completion { queue: self.number?, event: event? })
+        inboxes.sorted.take(self.inbox)
     }
 
     fn poll_immediate(&mut self, _: u32) -> Option<Imm> {
-        let inbox = &mut self.shared.get().inboxes.inboxes[self.inbox].completions;
-        let &Event::Immediate(imm) = inbox.front()? else { return None };
-        inbox.pop_front();
-        Some(imm)
+        self.shared.get().inboxes.sorted.take_immediate(self.inbox)
     }
 
     fn is_empty(&mut self) -> bool {
         let Queues { queues, inboxes, .. } = &mut *self.shared.get();
-        inboxes.inboxes[self.inbox].completions.is_empty() && queues[self.queue].cq.is_empty()
+        inboxes.sorted.is_empty(self.inbox) && queues[self.queue].cq.is_empty()
     }
 
     /// The hub arms the queue before it sleeps.
@@ -243,13 +240,10 @@ impl Drop for Member {
         if queue.device.is_some() {
             queue.owed.push((self.entries, self.tenant.clone()));
             queue.reclaim(inboxes);
-            if let Some(number) = self.number.filter(|it| queue.routes.get(it) == Some(&self.inbox))
-            {
-                queue.routes.remove(&number);
-            }
         } else if !queues.remove(self.queue).armed {
             awake.retain(|&index| index != self.queue);
         }
-        inboxes.inboxes.remove(self.inbox);
+        inboxes.sorted.close(self.inbox);
+        inboxes.last_ready.take_if(|&mut (index, _)| index == self.inbox);
     }
 }

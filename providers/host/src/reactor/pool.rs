@@ -128,14 +128,13 @@ impl Pool {
         }
         let subscription = Subscription::new(&self.reactor, Owner::Queue(queues.vacant_key()));
         let cq = endpoint.create_cq(size, subscription.watcher(Sources::COMPLETION))?;
-        let (owed, routes) = Default::default();
         let queue = Queue {
             cq,
             device,
             spare: size,
-            owed,
+            owed: Vec::new(),
             armed: false,
-            routes,
+            source: queues.vacant_key() as u32,
             _subscription: subscription,
         };
         Ok(*awake.push_mut(queues.insert(queue)))

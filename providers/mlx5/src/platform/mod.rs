@@ -1,12 +1,14 @@
 //! How the CPU orders its accesses for the device, and writes the device's registers.
 
+mod index;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64"))]
 mod native;
 
 use core::ptr::NonNull;
 
 use immring_core::layout::mlx5::BLOCK_BYTES;
-use immring_core::provider::{Fault, Status};
+use immring_core::provider::{Cache, Fault, Status};
+pub use index::IndexDoorbell;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64"))]
 pub use native::Native;
 use volatile::VolatilePtr;
@@ -16,15 +18,16 @@ const NOT_SUPPORTED: i32 = 95;
 
 /// Barriers and register writes. Each queue owns one value, which may carry state.
 ///
-/// `Native` serves x86-64, aarch64 and riscv64. Other CPUs, and processors on the NIC that have
-/// their own way to ring, implement this trait.
+/// `Native` serves x86-64, aarch64 and riscv64. Other CPUs, cores behind a
+/// [cache](Self::cache) and processors on the NIC that have [their own way](Self::index_doorbell) to
+/// ring implement this trait.
 ///
 /// # Safety
 ///
 /// Each barrier orders what it says as the *device* sees it, which Rust's fences do not promise,
 /// and stops the compiler from moving memory accesses across it. [`stop`](Self::stop) succeeds
 /// only once the device has ended its work, since memory is then freed. No method calls back into
-/// the link that owns the queue.
+/// the link that owns the queue, nor does what it returns.
 ///
 /// On a 32-bit CPU, the provided [`write_doorbell`](Self::write_doorbell) is two stores, and no
 /// other write to the same doorbell page may come between them. If other cores or interrupt
@@ -42,6 +45,21 @@ pub unsafe trait Platform {
     /// Keeps earlier stores, write-combined ones included, before any later store: to a register,
     /// or the one that lets another thread at the register.
     fn flush_writes(&self);
+
+    /// The CPU's data cache, if the device does not snoop it. The answer never changes.
+    ///
+    /// Each ring then has its lines to itself, and a doorbell record shares its line only with
+    /// other records that this CPU writes.
+    #[inline(always)]
+    fn cache(&self) -> Option<&dyn Cache> {
+        None
+    }
+
+    /// What rings in place of the registers, if anything does. The answer never changes.
+    #[inline(always)]
+    fn index_doorbell(&self) -> Option<&dyn IndexDoorbell> {
+        None
+    }
 
     /// Hears of each failure that a completion queue reports, with the code that only the vendor
     /// can explain. A link keeps the status alone, so this is the place to log the rest.
@@ -98,6 +116,9 @@ pub unsafe trait Platform {
     /// Makes the device stop work on a queue pair, and returns once it has. That takes a command
     /// to the device, which only the creator of the queues can give, so the default refuses with
     /// `EOPNOTSUPP`.
+    ///
+    /// A link that has failed reports no unfinished transfer until this has succeeded, and calls it
+    /// at each attempt. So firmware can ask its host, and refuse until the answer has come.
     ///
     /// # Errors
     ///
