@@ -89,7 +89,7 @@ pub(crate) fn empty_spans_need_no_key(pair: &mut Pair<'_>) {
     pair.b.post_recv(0, 8);
     pair.a.write(Source::Registered(nothing), pair.b.remote(0), None, QUIET);
     pair.a.send(Source::Registered(nothing), QUIET);
-    // Probes name memory that may not be read, and the handshake names none at all.
+    // The first release probes memory that may not be read, and its handshake names none at all.
     let unreadable = pair.b.register_page(Access::LOCAL_WRITE | Access::REMOTE_WRITE);
     let nowhere = Remote { addr: 0, key: 0 };
     pair.a.write(Source::Inline(&[]), nowhere, None, QUIET);
