@@ -6,6 +6,7 @@
 //!
 //! - [`Setup`] exchanges HELLOs over a connected [`provider::QueuePair`], and yields a [`Link`].
 //! - [`Link`] sends and receives messages, in memory that the caller sizes with [`Params`].
+//! - `Stream`, with the feature `embedded-io`, turns a link into a stream of bytes.
 //! - [`latest`] turns a link into a latest-value channel.
 //! - [`transfer`] adds bulk READs, WRITEs and atomics, and [`buffers`] makes them safe on static
 //!   memory.
@@ -46,6 +47,8 @@ mod params;
 pub mod provider;
 pub mod racy;
 mod stats;
+#[cfg(feature = "embedded-io")]
+mod stream;
 mod terms;
 pub mod transfer;
 mod wire;
@@ -58,4 +61,6 @@ pub use link::{Link, Message, Role, Setup, Slot};
 pub use memory::{Memory, Region};
 pub use params::{Notify, Params, Service};
 pub use stats::Stats;
+#[cfg(feature = "embedded-io")]
+pub use stream::Stream;
 pub use terms::Mode;

@@ -3,6 +3,8 @@
 mod bad_input;
 mod calls;
 mod conformance;
+#[cfg(feature = "embedded-io")]
+mod embedded;
 mod frames;
 mod golden;
 mod keys;
