@@ -40,7 +40,8 @@ pub(super) fn build(toolchain: &Toolchain) -> Result<usize> {
 }
 
 pub(super) fn lint(toolchain: &Toolchain) -> Result<usize> {
-    let folders = ["examples/firmware", "providers/c", "tests/firmware/bare-metal"];
+    let folders =
+        ["examples/firmware", "examples/firmware-tcp", "providers/c", "tests/firmware/bare-metal"];
     for folder in folders {
         tool::run(cargo::command("fmt").arg("--check").current_dir(cargo::root().join(folder)))?;
         tool::run(toolchain.cargo_in(folder, "clippy", RISCV).args(["--", "-Dwarnings"]))?;

@@ -6,6 +6,7 @@ mod footprint;
 mod foreign;
 mod image;
 mod libraries;
+mod tcp_firmware;
 mod toolchain;
 mod virt;
 
@@ -72,6 +73,8 @@ enum Step {
     Barriers,
     /// Boot the firmware example, and check its log
     Firmware,
+    /// Boot the firmware that has no RDMA NIC, and have it echo for `immring pipe`
+    TcpFirmware,
     /// Run tests on big-endian ppc64 and on aarch64, under qemu-user
     Tests,
 }
@@ -86,6 +89,7 @@ impl Step {
             Self::Footprint => footprint::run(toolchain),
             Self::Barriers => barriers::run(toolchain),
             Self::Firmware => firmware::run(toolchain),
+            Self::TcpFirmware => tcp_firmware::run(toolchain),
             Self::Tests => foreign::run(toolchain, deep),
         }
     }
