@@ -35,6 +35,7 @@
 mod address;
 mod config;
 mod error;
+mod process;
 
 // The four floors. Each uses only those below it.
 mod front;

@@ -1,7 +1,7 @@
 //! Keeping a process and its forked children apart.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use rdma_core_sys::Ibverbs;
 use rustix::mm::{Advice, madvise};
@@ -10,16 +10,22 @@ use crate::{Error, Result, os, page_size};
 
 /// This process's generation, or zero until it is asked for. The kernel zeroes it in every child,
 /// even one from `_Fork` or `clone`, which run no fork handler.
-static MARK: Mark = Mark { _before: [0; _], generation: AtomicU32::new(0), _after: [0; _] };
+static MARK: Mark = Mark {
+    _before: [0; _],
+    generation: AtomicU32::new(0),
+    epoch: AtomicUsize::new(0),
+    _after: [0; _],
+};
 /// The newest generation among this process and its ancestors.
 static NEWEST: AtomicU32 = AtomicU32::new(0);
 static LIBRARY_LEAVES_HOLES: AtomicBool = AtomicBool::new(false);
 
-/// A word that has its page to itself, at any page size. In a static, it takes one load to read.
-#[repr(C)]
+/// Words that have their page to themselves, at any page size. In a static, each takes one load.
+#[repr(C, align(16))]
 struct Mark {
     _before: [u8; 64 << 10],
     generation: AtomicU32,
+    epoch: AtomicUsize,
     _after: [u8; 64 << 10],
 }
 
@@ -56,6 +62,39 @@ impl Generation {
     #[inline]
     pub fn check(self) -> Result<()> {
         if self.is_current() { Ok(()) } else { Err(Error::Forked) }
+    }
+}
+
+/// A stretch of a [`Generation`], which [`advance`](Self::advance) ends too. One comparison thus
+/// checks for a fork and for anything else that is rare. The default is never current.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct Epoch(usize);
+
+impl Epoch {
+    pub fn current() -> Self {
+        if MARK.epoch.load(Acquire) == 0 {
+            Self::advance();
+        }
+        Self(MARK.epoch.load(Acquire))
+    }
+
+    pub fn advance() {
+        // Odd, and so neither the default nor a wiped page. A child goes on from its parent's count.
+        static NEXT: AtomicUsize = AtomicUsize::new(1);
+        Generation::current();
+        MARK.epoch.store(NEXT.fetch_add(2, Relaxed), Release);
+    }
+
+    #[inline]
+    pub fn is_current(self) -> bool {
+        self.0 == MARK.epoch.load(Relaxed)
+    }
+}
+
+impl Default for Epoch {
+    fn default() -> Self {
+        Self(2)
     }
 }
 

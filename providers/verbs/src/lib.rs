@@ -57,7 +57,7 @@ pub use domain::ProtectionDomain;
 pub use driver::{DeviceCq, DeviceQp, Driver, QpMaker, QueueSizes};
 pub use error::{Error, Result};
 pub use events::{AsyncFailure, Observer, Watch};
-pub use fork::Generation;
+pub use fork::{Epoch, Generation};
 pub use mapping::{Mapping, page_size};
 pub use ordering::WriteOrder;
 pub use plain::{Plain, PlainCq, PlainQp};

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use super::liveness::{Liveness, Verdict};
 use super::{Attempt, Call, Connection, Interest, Obstacle};
-use crate::Result;
 use crate::config::polled_cannot_wake;
 use crate::reactor::{Deadline, Sources, coarse_time};
 use crate::transport::{Completions, PeerState};
+use crate::{Error, Result};
 
 /// How long a finished close waits for its last word to be confirmed, without a peer timeout.
 const LINGER: Duration = Duration::from_secs(5);
-/// Ticks are taken this often even if something is always ready.
+/// Events are taken this often even if something is always ready.
 const LIGHT_LOOKS: u8 = 255;
 const WAKEUPS: Sources = Sources::COMPLETION.union(Sources::WAKE);
 
@@ -68,6 +68,34 @@ impl Connection {
         self.handle(self.reactor().take_sources(deadline, Sources::empty())?)
     }
 
+    /// Whether a call may go straight to its attempt, without [`begin_call`](Self::begin_call).
+    #[inline(always)]
+    pub(crate) fn is_undisturbed(&self) -> bool {
+        !self.state.reminder.is_due()
+    }
+
+    /// Refuses a forked child, and takes a tick that is due: calls that keep succeeding must
+    /// learn of a dead peer too.
+    #[inline(always)]
+    pub(crate) fn begin_call(&self) -> Result<()> {
+        if self.is_undisturbed() || self.catch_up() { Ok(()) } else { Err(Error::forked()) }
+    }
+
+    /// Returns false in a forked child.
+    #[cold]
+    #[inline(never)]
+    fn catch_up(&self) -> bool {
+        if !self.generation().is_current() {
+            return false;
+        }
+        match self.inbox {
+            Some(_) => self.state.reminder.dismiss(),
+            // What goes wrong here will do so again in a call that waits.
+            None => self.state.reminder.renew(self.reactor(), || _ = self.check_on_peer_now()),
+        }
+        true
+    }
+
     /// Looks for a disconnection or a tick, at most every few milliseconds. Wake-ups are left
     /// alone, because an event loop or another thread may be counting on them.
     #[inline]
@@ -107,8 +135,13 @@ impl Connection {
         }
         // In a hub, a tick decides that for itself.
         let routine = if self.inbox.is_some() { Sources::TIMER } else { Sources::empty() };
-        if !(ready - Sources::COMPLETION - routine).is_empty() && self.is_disconnected() {
+        if !(ready - Sources::COMPLETION - Sources::LATE - routine).is_empty()
+            && self.is_disconnected()
+        {
             self.link.fail(Obstacle::Disconnected);
+        }
+        if ready.contains(Sources::LATE) {
+            self.tick()?;
         }
         if ready.contains(Sources::TIMER) { self.tick() } else { Ok(()) }
     }
@@ -154,7 +187,9 @@ impl Connection {
 
     pub(super) fn start_ticking(&self, peer_timeout: Option<Duration>) -> Result<()> {
         self.state.liveness.set(peer_timeout.map(|_| Liveness::default()));
-        self.subscription.repeat_in_step(peer_timeout.map(Liveness::tick_period))
+        self.subscription.repeat_in_step(peer_timeout.map(Liveness::tick_period))?;
+        self.state.reminder.start(self.reactor());
+        Ok(())
     }
 
     /// Bounds the wait for a close's last confirmation, peer timeout or not.

@@ -11,14 +11,14 @@ impl Connection {
     /// Makes one attempt, for a call that does not wait.
     #[inline(always)]
     pub(crate) fn once<T>(&self, call: Call, attempt: impl FnOnce() -> Attempt<T>) -> Result<T> {
-        self.check_process()?;
+        self.begin_call()?;
         attempt().map_err(|obstacle| match obstacle {
             Obstacle::WouldBlock => self.would_block(),
             _ => self.conclude(call, obstacle),
         })
     }
 
-    /// A caller that only ever tries must still learn of a dead peer, whatever it sends meanwhile.
+    /// A caller that finds nothing to do learns of a disconnection at once, and not at the next tick.
     #[inline]
     fn would_block(&self) -> Error {
         // It may go to sleep now, and be woken for events.

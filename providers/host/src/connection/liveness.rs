@@ -1,7 +1,8 @@
 //! Telling a dead peer from a quiet one.
 //!
-//! It counts timer ticks that this end was there to take, and not elapsed time. A pause of this
-//! process therefore never looks like the peer's death.
+//! It counts timer ticks that this end was there to take, and not elapsed time. A tick that is taken
+//! late counts twice, so that infrequent calls keep the pace, but never more: a pause of this process
+//! must not look like the peer's death.
 
 #![forbid(unsafe_code)]
 

@@ -33,7 +33,7 @@ pub(crate) use self::memory::locked_bytes;
 pub(crate) use self::operations::Call;
 pub use self::operations::Interest;
 use self::owned::{OwnedEndpoint, OwnedLink};
-use crate::reactor::{Reactor, Subscription};
+use crate::reactor::{Reactor, Reminder, Subscription};
 use crate::transport::{DeviceInfo, Generation};
 use crate::{Error, Result};
 
@@ -59,6 +59,7 @@ struct State {
     armed: Cell<bool>,
     /// `None` while the timer is off.
     liveness: Cell<Option<Liveness>>,
+    reminder: Reminder,
     /// The coarse time at which the peer was last checked on.
     checked_at: Cell<i64>,
     /// How many more times an event loop may be answered without taking events.

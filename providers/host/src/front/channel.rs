@@ -178,10 +178,9 @@ impl Channel {
     /// [`ErrorKind::TooLarge`], [`ErrorKind::Reserved`] or [`ErrorKind::Shutdown`].
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn reserve(&self, len: usize) -> Result<Slot<'_>> {
+        self.connection.begin_call()?;
         loop {
-            if self.connection.generation().is_current()
-                && let Ok(slot) = self.connection.reserve(len)
-            {
+            if let Ok(slot) = self.connection.reserve(len) {
                 return Ok(slot);
             }
             self.wait_for_room(len)?;
@@ -242,7 +241,7 @@ impl Channel {
     /// one of the largest size.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn recv(&self) -> Result<Option<Message<'_>>> {
-        self.connection.check_process()?;
+        self.connection.begin_call()?;
         loop {
             match self.connection.recv() {
                 Ok(message) => return Ok(message.map(Message)),

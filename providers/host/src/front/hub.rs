@@ -15,7 +15,7 @@ use super::spin::{Spin, Spinner};
 use super::wait::timed_out;
 use crate::connection::transfer::{Collector, Finished, Rejected, Transfer, TransferId};
 use crate::connection::{Acceptor, Call, Connection, Handshake};
-use crate::reactor::{Deadline, Next, Owner, Pool, Sources, Subscription, coarse_time};
+use crate::reactor::{Deadline, Next, Owner, Pool, Reminder, Sources, Subscription, coarse_time};
 use crate::transport::{Generation, waker};
 use crate::{Channel, Config, Error, ErrorKind, Result};
 
@@ -67,6 +67,7 @@ pub struct Hub {
     spinner: Spinner,
     next_serial: u64,
     until_round: u32,
+    reminder: Reminder,
     generation: Generation,
 }
 
@@ -131,6 +132,7 @@ impl Hub {
             spinner: Spinner::new(config),
             next_serial: 0,
             until_round: EVENTS_PER_ROUND,
+            reminder: Reminder::default(),
             generation: Generation::current(),
         })
     }
@@ -287,9 +289,8 @@ impl Hub {
 
     #[inline(always)]
     fn count_call(&mut self) -> Result<()> {
-        self.generation.check()?;
         self.until_round -= 1;
-        if self.until_round == 0 { self.begin_round() } else { Ok(()) }
+        if self.until_round == 0 || self.reminder.is_due() { self.begin_round() } else { Ok(()) }
     }
 
     #[inline(always)]
@@ -316,7 +317,9 @@ impl Hub {
     #[cold]
     fn begin_round(&mut self) -> Result<()> {
         self.until_round = EVENTS_PER_ROUND;
+        self.generation.check()?;
         self.take_events(Deadline::Now)?;
+        self.reminder.renew(&self.pool.reactor, || {});
         self.pool.poll()
     }
 

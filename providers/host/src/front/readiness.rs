@@ -63,7 +63,7 @@ impl Channel {
     /// [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported) in polled mode.
     #[inline]
     pub fn arm(&self, interest: Interest) -> Result<Interest> {
-        self.connection.check_process()?;
+        self.connection.begin_call()?;
         self.connection.ready_or_armed(interest)
     }
 }

@@ -28,10 +28,10 @@ pub(super) enum Spin {
 
 impl Spin {
     pub(super) fn pause(self, device_needs_cpu: bool) {
-        match self {
-            Self::Polite => thread::yield_now(),
-            Self::Long if device_needs_cpu => thread::yield_now(),
-            _ => hint::spin_loop(),
+        if self == Self::Polite || device_needs_cpu {
+            thread::yield_now();
+        } else {
+            hint::spin_loop();
         }
     }
 }

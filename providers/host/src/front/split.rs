@@ -95,7 +95,12 @@ impl Halves {
             }
             Err(obstacle) => locked.channel.plan_pause(obstacle, &mut clocks).map(Err),
         };
-        self.shared.waiters.block(turn.place(), || self.shared.lock(), attempt, &self.interrupt)
+        self.shared.waiters.block(
+            turn.place(),
+            || self.shared.lock_for_call(),
+            attempt,
+            &self.interrupt,
+        )
     }
 }
 

@@ -86,7 +86,7 @@ impl Channel {
         mut transfer: Transfer,
         message: Option<&[u8]>,
     ) -> Result<TransferId, Rejected> {
-        if self.connection.generation().is_current() {
+        if self.connection.is_undisturbed() {
             match self.connection.start_or_return(transfer, message, Collector::InOrder) {
                 Ok(id) => return Ok(id),
                 Err((_, refused)) => transfer = refused,
@@ -137,7 +137,7 @@ impl Channel {
     /// [The usual](Self#errors), except that a transfer's own failure is in its [`Finished`].
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn finish(&self) -> Result<Option<Finished>> {
-        if self.connection.generation().is_current()
+        if self.connection.is_undisturbed()
             && let Some(finished) = self.connection.finish_next()
         {
             return Ok(Some(finished));

@@ -70,7 +70,7 @@ impl Channel {
         clocks: impl Into<Clocks>,
         mut attempt: impl FnMut() -> Attempt<T>,
     ) -> Result<T> {
-        self.connection.check_process()?;
+        self.connection.begin_call()?;
         let mut clocks = clocks.into();
         loop {
             match attempt() {
@@ -86,7 +86,7 @@ impl Channel {
     /// [`block`](Self::block), for an attempt that is inlined and may be repeated after any error.
     #[inline(always)]
     pub(super) fn block_rarely(&self, call: Call, attempt: impl Fn() -> Attempt<()>) -> Result<()> {
-        if self.connection.generation().is_current() && attempt().is_ok() {
+        if self.connection.is_undisturbed() && attempt().is_ok() {
             return Ok(());
         }
         out_of_line(move || self.block(call, attempt))

@@ -5,6 +5,7 @@
 mod deadline;
 mod inbox;
 mod pool;
+mod reminder;
 mod subscription;
 mod workers;
 
@@ -22,6 +23,7 @@ use slab::Slab;
 pub(crate) use self::deadline::{Deadline, coarse_time, wait_readable, wait_writable};
 pub(crate) use self::inbox::Member;
 pub(crate) use self::pool::{Next, Pool};
+pub(crate) use self::reminder::Reminder;
 pub(crate) use self::subscription::Subscription;
 pub(crate) use self::workers::{Errand, Workers};
 use crate::transport::Generation;
@@ -36,6 +38,8 @@ bitflags! {
         const TIMER = 4;
         /// Another thread, or a software device. It may stand for any of the others.
         const WAKE = 8;
+        /// With `TIMER`: it has expired more than once.
+        const LATE = 16;
     }
 }
 
@@ -61,7 +65,6 @@ pub(crate) struct Reactor {
     wake_fd: OwnedFd,
     timer_fd: OwnedFd,
     state: Mutex<State>,
-    created: Instant,
     generation: Generation,
 }
 
@@ -89,7 +92,6 @@ impl Reactor {
                 wake_fd: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
                 timer_fd: time::timerfd_create(TimerfdClockId::Monotonic, timer_flags)?,
                 state: Mutex::new(State { woken: Vec::with_capacity(1), ..State::default() }),
-                created: Instant::now(),
                 generation: Generation::current(),
             })
         };
@@ -160,9 +162,14 @@ impl Reactor {
             let next =
                 |period| Some((now.checked_add(period - modulo(now - due, period))?, period));
             state.set_timer(id, timer.and_then(|(_, period)| next(period)));
-            report(owner, Sources::TIMER);
+            let is_late = timer.is_some_and(|(_, period)| now - due >= period);
+            report(owner, if is_late { Sources::TIMER | Sources::LATE } else { Sources::TIMER });
         }
         self.schedule(state)
+    }
+
+    fn next_expiry(&self) -> Option<Instant> {
+        lock(&self.state).timers.first().map(|&(due, _)| due)
     }
 
     /// Sets the one timer to the earliest expiry, which also makes it unreadable.

@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use rustix::event::epoll;
+use rustix::time::{ClockId, clock_gettime};
 
 use super::{Owner, Reactor, Sources, Subscriber, modulo};
 use crate::transport::Watcher;
@@ -49,9 +50,10 @@ impl Subscription {
     }
 
     /// The same, but the first expiry may be up to a quarter early, so that any number of
-    /// subscribers wake the thread only four times in each period.
+    /// subscribers, of any reactor, expire at only four times in each period.
     pub(crate) fn repeat_in_step(&self, period: Option<Duration>) -> Result<()> {
-        self.set_timer(period, |period| period - modulo(self.reactor.created.elapsed(), period / 4))
+        let now = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
+        self.set_timer(period, |period| period - modulo(now, period / 4))
     }
 
     fn set_timer(

@@ -32,7 +32,7 @@ use std::time::Duration;
 use immring_core::Notify;
 use immring_verbs::Mapping;
 pub use immring_verbs::Usage;
-pub(crate) use immring_verbs::{Generation, page_size};
+pub(crate) use immring_verbs::{Epoch, Generation, page_size};
 
 pub(crate) use self::choice::Candidate;
 pub use self::choice::Transport;

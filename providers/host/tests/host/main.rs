@@ -11,6 +11,7 @@ mod census;
 mod channel;
 mod choosing;
 mod closing;
+mod dead_peers;
 mod descriptors;
 mod errors;
 mod field_cases;

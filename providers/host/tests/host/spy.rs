@@ -27,6 +27,8 @@ pub(crate) const SPY: Provider = Provider::of::<Spy<()>>();
 thread_local! {
     /// Called just before and just after each poll and each arming on this thread.
     pub(crate) static HOOK: RefCell<Option<Box<dyn FnMut()>>> = const { RefCell::new(None) };
+    /// Whether this thread hears nothing of its peers, as if their hosts had crashed.
+    pub(crate) static IS_DEAF: Cell<bool> = const { Cell::new(false) };
     /// Where this thread's last WRITE went.
     pub(crate) static LAST_WRITE: Cell<Option<Remote>> = const { Cell::new(None) };
 }
@@ -64,7 +66,7 @@ unsafe impl Driver for Spy<()> {
 // SAFETY: every call is passed on, and no hook uses the link that called it.
 unsafe impl<C: CompletionQueue> CompletionQueue for Spy<C> {
     fn poll(&mut self) -> Option<Completion> {
-        hooked(|| self.0.poll())
+        if IS_DEAF.get() { None } else { hooked(|| self.0.poll()) }
     }
 
     fn arm(&mut self) -> Result<(), Fault> {
@@ -233,7 +235,7 @@ unsafe impl Endpoint for Spy<Box<dyn Endpoint>> {
     }
 
     fn peer_state(&mut self) -> PeerState {
-        self.0.peer_state()
+        if IS_DEAF.get() { PeerState::Unknown } else { self.0.peer_state() }
     }
 
     fn explain(&mut self, symptom: immring_core::Error, transferring: bool) -> immring::Error {

@@ -1,10 +1,9 @@
-//! Ends that are not a close: an abort, a dropped stream, and a peer that vanishes.
+//! Ends that are not a close: an abort, and a dropped stream.
 
 use std::io::{Read, Write};
 use std::thread;
-use std::time::{Duration, Instant};
 
-use immring::{Channel, ErrorKind, Interest, Result, Stream, Wait};
+use immring::{Channel, ErrorKind, Stream, Wait};
 
 use crate::closing::assert_cut;
 use crate::rig::Rig;
@@ -14,7 +13,6 @@ everywhere!(
     an_abort_releases_a_blocked_call,
     an_abort_releases_every_thread_of_a_split_channel,
     flushed_bytes_survive_a_dropped_stream,
-    own_traffic_hides_no_dead_peer,
 );
 
 /// Once the calls have had time to block.
@@ -74,24 +72,27 @@ async fn an_abort_releases_a_task() {
     assert_eq!(kind(received), ErrorKind::Aborted);
 }
 
-/// Every mix of calls that has one which finds nothing to do, at a rate that uses up no credit.
-fn own_traffic_hides_no_dead_peer(rig: &Rig) {
-    const TIMEOUT: Duration = Duration::from_secs(4);
-    let calls: [fn(&Channel) -> Result<()>; 3] = [
-        |it| it.try_recv().map(drop),
-        |it| it.arm(Interest::READABLE).and_then(|_| it.try_flush()),
-        |it| {
-            it.set_recv_timeout(Some(Duration::ZERO));
-            it.recv().map(drop)
-        },
-    ];
-    for call in calls {
-        let (a, b) = rig.pair(&rig.config().peer_timeout(Some(TIMEOUT)));
-        drop(b);
-        let start = Instant::now();
-        while !a.try_send(b"beat").and_then(|()| call(&a)).is_err_and(|it| it.is_fatal()) {
-            assert!(start.elapsed() < TIMEOUT + PATIENCE / 10);
-            thread::sleep(Duration::from_millis(250));
-        }
+#[cfg(feature = "tokio")]
+mod on_tokio {
+    use tokio::io::AsyncWriteExt;
+
+    use super::*;
+
+    on_devices!(flushed_bytes_survive_a_dropped_stream);
+
+    fn flushed_bytes_survive_a_dropped_stream(rig: &Rig) {
+        let (sent, (a, b)) = (pattern(5, 200_000), rig.pair(&rig.config()));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+        runtime.block_on(async {
+            let mut stream =
+                immring::tokio::Stream::new(immring::tokio::Channel::from_std(a).unwrap());
+            stream.write_all(&sent).await.unwrap();
+            stream.flush().await.unwrap();
+        });
+        // As at the end of `main`.
+        drop(runtime);
+        let mut received = Vec::new();
+        Stream::new(b).read_to_end(&mut received).expect_err("a drop is no clean end");
+        assert!(received == sent, "{} bytes", received.len());
     }
 }

@@ -58,6 +58,12 @@ impl SharedChannel {
         self.lock_in_parent().ok_or_else(Error::forked)
     }
 
+    /// The same, for an attempt.
+    pub(super) fn lock_for_call(&self) -> Result<Locked<'_>> {
+        let locked = self.lock()?;
+        locked.begin_call().map(|()| locked)
+    }
+
     #[inline(always)]
     fn lock_in_parent(&self) -> Option<Locked<'_>> {
         self.generation.is_current().then(|| Locked { owner: self, channel: lock(&self.channel) })
@@ -71,7 +77,11 @@ impl SharedChannel {
         attempt: impl FnOnce(&Locked<'a>) -> Attempt<T>,
     ) -> Option<T> {
         let locked = self.lock_in_parent()?;
-        if self.waiters.is_empty() { attempt(&locked).ok() } else { None }
+        if self.waiters.is_empty() && locked.is_undisturbed() {
+            attempt(&locked).ok()
+        } else {
+            None
+        }
     }
 
     #[inline]

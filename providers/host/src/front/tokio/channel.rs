@@ -199,7 +199,7 @@ impl Channel {
         place: &mut Place,
         attempt: &mut impl FnMut(&Locked<'a>) -> Attempt<T>,
     ) -> Poll<Result<T>> {
-        let locked = self.shared.lock()?;
+        let locked = self.shared.lock_for_call()?;
         let attempt = || match reaping(&locked, attempt) {
             Err(Obstacle::WouldBlock) if call == Call::Receive => {
                 locked.check_unpinned().err().map(Err)

@@ -6,17 +6,19 @@
 //! asks again. So a busy channel costs the thread nothing for each message, and an idle one nothing
 //! at all.
 
+#![forbid(unsafe_code)]
+
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering::{AcqRel, Acquire, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-use std::{fmt, io, mem, ptr, thread};
+use std::{fmt, io, mem};
 
 use rustix::event::epoll::{self, Event, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 use slab::Slab;
 
+use crate::process::{PerProcess, spawn_without_signals};
 use crate::transport::Generation;
 use crate::{Error, Result, lock};
 
@@ -24,6 +26,8 @@ use crate::{Error, Result, lock};
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(8);
 const BELL: u64 = u64::MAX;
+
+static DEPUTY: PerProcess<Deputy> = PerProcess::new();
 
 /// The work that a device would do for one channel.
 pub(crate) trait Duty: Send + Sync + 'static {
@@ -60,7 +64,7 @@ pub(crate) struct Cover {
 impl Cover {
     /// Starts the thread, unless this process has it already.
     pub(crate) fn new(duty: Arc<dyn Duty>) -> Result<Self> {
-        let cover = Deputy::of_this_process().and_then(|deputy| deputy.enlist(duty));
+        let cover = DEPUTY.get_or_make(Deputy::new).and_then(|deputy| deputy.enlist(duty));
         cover.map_err(|cause| Error::os("set up the thread that serves idle channels", cause))
     }
 
@@ -119,24 +123,6 @@ struct Roster {
 }
 
 impl Deputy {
-    fn of_this_process() -> io::Result<&'static Self> {
-        // Not a lock, which a fork could leave held.
-        static CURRENT: AtomicPtr<Deputy> = AtomicPtr::new(ptr::null_mut());
-        loop {
-            let known = CURRENT.load(Acquire);
-            // SAFETY: what has been published there is never freed.
-            if let Some(deputy) = unsafe { known.as_ref() }.filter(|it| it.generation.is_current())
-            {
-                return Ok(deputy);
-            }
-            let new = Box::into_raw(Box::new(Self::new()?));
-            if CURRENT.compare_exchange(known, new, AcqRel, Acquire).is_err() {
-                // SAFETY: another thread was first, so nobody has seen this box.
-                drop(unsafe { Box::from_raw(new) });
-            }
-        }
-    }
-
     fn new() -> io::Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
@@ -147,7 +133,7 @@ impl Deputy {
     fn enlist(&'static self, duty: Arc<dyn Duty>) -> io::Result<Cover> {
         let mut roster = lock(&self.roster);
         if !roster.has_thread {
-            spawn_without_signals(|| self.run())?;
+            spawn_without_signals("immring-deputy", || self.run())?;
             roster.has_thread = true;
         }
         let index = roster.posts.vacant_key();
@@ -241,21 +227,5 @@ impl Deputy {
             self.list(&post);
         }
         false
-    }
-}
-
-/// The application's signals are for its own threads, which may be blocking them on purpose.
-fn spawn_without_signals(run: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    // SAFETY: any bytes make a signal set, and the calls touch nothing but these two.
-    unsafe {
-        let [mut all, mut before] = [mem::zeroed(); 2];
-        libc::sigfillset(&mut all);
-        // A fault would otherwise skip the application's handler.
-        libc::sigdelset(&mut all, libc::SIGSEGV);
-        libc::sigdelset(&mut all, libc::SIGBUS);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let spawned = thread::Builder::new().name("immring-deputy".into()).spawn(run);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
-        spawned.map(drop)
     }
 }
