@@ -24,7 +24,7 @@ use immring_guest::{Guest, RXE, SIW, packages};
 
 use self::model::Model;
 use self::report::Table;
-use self::tool::Bench;
+use self::tool::{Bench, Statistic};
 use crate::cargo;
 use crate::setup::Setup;
 
@@ -65,6 +65,8 @@ enum Part {
     Tcp,
     /// The same in shared memory, beside UCX
     Shm,
+    /// Just the median latencies on rxe and siw (only on request)
+    Medians,
     /// Each default beside its alternatives (only on request)
     Defaults,
     /// Each peer's settings beside their alternatives (only on request)
@@ -124,8 +126,13 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
                 Part::Mlx5 | Part::Growth | Part::Tcp | Part::Shm => {}
                 Part::Memory => show(memory::table(&guest, &driver()?)?),
                 Part::ManyPeers => show(many_peers::table(&guest)?),
-                Part::Rxe => show(soft::table(&bench, RXE)?),
-                Part::Siw => show(soft::table(&bench, SIW)?),
+                Part::Rxe => show(soft::table(&bench, RXE, None)?),
+                Part::Siw => show(soft::table(&bench, SIW, None)?),
+                Part::Medians => {
+                    for device in [RXE, SIW] {
+                        show(soft::table(&bench, device, Some(Statistic::Median))?);
+                    }
+                }
                 Part::Defaults => sweep::defaults(&bench)?,
                 Part::Peers => sweep::peers(&bench)?,
             }

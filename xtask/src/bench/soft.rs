@@ -45,7 +45,7 @@ fn contests(device: Device) -> Vec<Contest> {
     let mean = contest("64 B latency, mean", Mean, LATENCY, spin, &STREAM_LATENCY, AtMost(0.8));
     let flushed = |peers, target| contest("64 B, one by one", Rate, FLUSHED, "", peers, target);
     // One median differs from the next by more than these rows' margins.
-    let close = |contest| Contest { repeats: 3, ..contest };
+    let close = |contest| Contest { repeats: 5, ..contest };
     let default = close(contest("64 B latency, median, default flags", Median, LATENCY, "", &[SPINNING], AtMost(1.2)));
     if device == RXE {
         let median = close(contest("64 B latency, median", Median, LATENCY, spin, &[SEND_LATENCY], AtMost(1.1)));
@@ -55,8 +55,11 @@ fn contests(device: Device) -> Vec<Contest> {
     }
 }
 
-pub(super) fn table(bench: &Bench<'_>, device: Device) -> Result<Table> {
-    let rows = contests(device).into_iter().map(|contest| contest.hold(bench, device));
+/// All the rows, or those of one statistic.
+pub(super) fn table(bench: &Bench<'_>, device: Device, only: Option<Statistic>) -> Result<Table> {
+    let chosen =
+        contests(device).into_iter().filter(|it| only.is_none_or(|only| it.statistic == only));
+    let rows = chosen.map(|contest| contest.hold(bench, device));
     Ok(Table {
         title: format!("{} in the guest, median of {} ratios or more", device.name, bench.rounds),
         against: "Peer",
@@ -95,7 +98,7 @@ pub(super) fn interleave(
     statistic: Statistic,
     rounds: usize,
 ) -> Result<Vec<Vec<f64>>> {
-    take_turns(lines.len(), rounds, |index| bench.run(device, lines[index])?.get(statistic))
+    take_turns(lines.len(), rounds, |index| bench.measure(device, lines[index], statistic))
 }
 
 /// The order changes with the round, so that none gains from a drift in the machine's speed.

@@ -39,7 +39,7 @@ pub(super) struct Bench<'a> {
 }
 
 /// What a client printed.
-pub(super) struct Outcome<'a> {
+struct Outcome<'a> {
     program: &'a str,
     stdout: String,
 }
@@ -55,28 +55,38 @@ impl<'a> Bench<'a> {
     }
 
     /// Runs a command line, without its addresses, as server and as client.
-    pub(super) fn run<'l>(&self, device: Device, line: &'l str) -> Result<Outcome<'l>> {
+    pub(super) fn measure(&self, device: Device, line: &str, statistic: Statistic) -> Result<f64> {
+        // Left to the scheduler, the two ends share a CPU in some runs, which doubles their median.
+        let is_pinned = statistic == Statistic::Median;
         let [first, longer @ ..] = HEAD_STARTS_MS;
-        let mut result = self.attempt(device, line, first);
+        let mut result = self.attempt(device, line, is_pinned, first);
         for head_start in longer {
             if result.is_err() && program(line) != "immring" {
-                result = self.attempt(device, line, head_start);
+                result = self.attempt(device, line, is_pinned, head_start);
             }
         }
-        Ok(Outcome { program: program(line), stdout: result? })
+        Outcome { program: program(line), stdout: result? }.get(statistic)
     }
 
-    fn attempt(&self, device: Device, line: &str, head_start_ms: u64) -> Result<String> {
+    fn attempt(
+        &self,
+        device: Device,
+        line: &str,
+        is_pinned: bool,
+        head_start_ms: u64,
+    ) -> Result<String> {
         let (ip, port) = (self.guest.ipv4(device), self.port.replace(self.port.get() + 1));
         let (name, ours) = (program(line), program(line) == "immring");
         let common = format!("-d {} -R -F -p {port}", device.name);
-        let [server, client] = match name {
+        let [listening, dialling] = match name {
             "immring" => [format!("--listen {ip}:{port}"), format!("--json {ip}:{port}")],
             "rstream" => [format!("-p {port} -b {ip}"), format!("-p {port} -s {ip}")],
             _ => [format!("{common} --source_ip {ip}"), format!("{common} {ip}")],
-        }
-        .map(|addresses| {
-            let mut command = Command::new(if ours { self.immring } else { Path::new(name) });
+        };
+        let [server, client] = [(listening, "0"), (dialling, "1")].map(|(addresses, cpu)| {
+            let mut command = Command::new("taskset");
+            command.args(["--cpu-list", if is_pinned { cpu } else { "0,1" }]);
+            command.arg(if ours { self.immring } else { Path::new(name) });
             command.args(line.split_whitespace().skip(1)).args(addresses.split(' '));
             command
         });
@@ -96,7 +106,7 @@ impl<'a> Bench<'a> {
 }
 
 impl Outcome<'_> {
-    pub(super) fn get(&self, statistic: Statistic) -> Result<f64> {
+    fn get(&self, statistic: Statistic) -> Result<f64> {
         let value = self.read(statistic).filter(|value| value.is_finite() && *value > 0.0);
         value.with_context(|| format!("{} gave no result:\n{}", self.program, self.stdout))
     }
