@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use immring_core::provider::{Access, Capabilities, CompletionQueue, QueuePair};
+use immring_core::provider::{Access, Capabilities, CompletionQueue, QueuePair, Shapes};
 use immring_verbs::{
     Bootstrap, Connection, Context, DeviceCq, Driver, DriverKind, Listener, Options, Plain,
     ProtectionDomain, QueueSizes, Transport, sys,
@@ -16,6 +16,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use crate::{End, Expected, Harness, Keys, Shape};
 
 const PATIENCE: Duration = Duration::from_secs(30);
+/// The gather lists that are wished for. They fit the room of the suite's inline payloads.
+const GATHER: u32 = 4;
 
 /// Connects queue pairs of driver `D` to each other.
 #[derive(Debug)]
@@ -23,6 +25,7 @@ pub struct DeviceHarness<D> {
     listener: Listener,
     options: Options,
     expected: Expected,
+    driver_level: Option<Shapes>,
     driver: std::marker::PhantomData<D>,
 }
 
@@ -53,7 +56,8 @@ impl<D: Driver> DeviceHarness<D> {
             capabilities.set(Capabilities::ATOMICS, context.device().limits.atomics);
         }
         let expected = Expected { capabilities, shares_completion_queues: true };
-        let mut harness = Self { listener, options, expected, driver: Default::default() };
+        let mut harness =
+            Self { listener, options, expected, driver_level: None, driver: Default::default() };
         // Whether hardware places in order shows only on a connected queue pair.
         if !matches!(context.device().kind, DriverKind::Rxe | DriverKind::Siw) {
             let shape = Shape { send_depth: 1, recv_depth: 1, max_inline: 0 };
@@ -61,6 +65,17 @@ impl<D: Driver> DeviceHarness<D> {
             harness.expected.capabilities |= granted & Capabilities::IN_ORDER_PLACEMENT;
         }
         harness
+    }
+
+    /// Also holds the driver to the [driver level](Harness::driver_level).
+    #[must_use]
+    pub fn with_driver_level(self) -> Self {
+        let context = Context::open(self.options.device.as_deref().unwrap()).unwrap();
+        let has_immediates = self.expected.capabilities.contains(Capabilities::IMMEDIATE);
+        // iWARP NICs may have to do without lists.
+        let has_lists = has_immediates || context.device().kind == DriverKind::Siw;
+        let spans = if has_lists { GATHER.min(context.device().limits.max_gather) } else { 1 };
+        Self { driver_level: Some(Shapes::new(spans, has_immediates)), ..self }
     }
 
     /// Connects an end of driver `A` to a listening end of driver `B`. The first reports to
@@ -93,6 +108,10 @@ impl<D: Driver> Harness for DeviceHarness<D> {
 
     fn expected(&self) -> Expected {
         self.expected
+    }
+
+    fn driver_level(&self) -> Option<Shapes> {
+        self.driver_level
     }
 
     fn connect(&mut self, shape: Shape) -> [Self::End; 2] {
@@ -162,7 +181,8 @@ impl<D: Driver> DeviceEnd<D> {
         // Room for two queue pairs, whose depths a device may double.
         let entries = 4 * (shape.send_depth + shape.recv_depth);
         let cq = shared.is_none().then(|| D::create_cq(context, entries).unwrap());
-        let sizes = QueueSizes::new(shape.send_depth, shape.recv_depth, shape.max_inline);
+        let sizes = QueueSizes::new(shape.send_depth, shape.recv_depth, shape.max_inline)
+            .with_gather(GATHER.min(shape.max_inline / 16));
         let mut qp = D::create_qp(&domain, shared.or(cq.as_ref()).unwrap(), sizes).unwrap();
         connection.prepare(&mut qp).unwrap();
         Self { qp, connection, registrations: Vec::new(), cq, domain, wakeups: 0 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use immring_core::provider::{Access, Capabilities, CompletionQueue, QueuePair};
+use immring_core::provider::{Access, Capabilities, CompletionQueue, QueuePair, Shapes};
 
 /// The least that a queue pair must be granted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +42,12 @@ pub trait Harness {
 
     /// What the suite should find.
     fn expected(&self) -> Expected;
+
+    /// The least [`QueuePair::shapes`] to be found, if the provider serves the driver level. Its
+    /// [reports](CompletionQueue::poll_report) must then have every fact but the vendor's syndrome.
+    fn driver_level(&self) -> Option<Shapes> {
+        None
+    }
 
     /// Whether the device works only inside the suite's calls, so that waiting is counted in
     /// calls to [`End::progress`] rather than by the clock.

@@ -2,7 +2,7 @@
 //!
 //! It holds an implementation of the two traits in [`immring_core::provider`] to what they
 //! promise: each operation, ordering, signalling, full and wrapping queues, the fast path,
-//! wake-ups, and refusals.
+//! wake-ups, refusals, and the driver level.
 //!
 //! Implement [`End`] for one end of a connection and [`Harness`] for whatever connects two, and
 //! call [`run`] from a test. [`run_case`] repeats one case, by the name that `run` printed.

@@ -41,12 +41,14 @@ pub(crate) struct Pair<'h> {
     pub(crate) a: Peer<'h>,
     pub(crate) b: Peer<'h>,
     pub(crate) stepped: bool,
+    /// Whether reports have to be complete.
+    pub(crate) keeps_facts: bool,
 }
 
 impl<'h> Pair<'h> {
     pub(crate) fn new<E: End + 'h>(ends: [E; 2], stepped: bool) -> Self {
         let [a, b] = ends.map(|end| Peer::new(Box::new(end)));
-        Self { a, b, stepped }
+        Self { a, b, stepped, keeps_facts: false }
     }
 
     /// On iWARP the connecting end must speak first, and siw can sit on that first message until

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use immring_core::provider::{
-    Access, Atomic, Capabilities, Completion, Event, Flags, Imm, Limits, Local, Remote, Source,
-    Status,
+    Access, Atomic, Capabilities, Completion, Event, Flags, Imm, Limits, Local, Remote, Report,
+    Request, ShapeError, Shapes, Source, Status, Work,
 };
 
 use crate::pages::{PAGE, Pages};
@@ -16,6 +16,13 @@ pub(crate) const LARGE: usize = 150_001;
 pub(crate) const SCRATCH: usize = 64 * PAGE;
 const MEMORY: usize = SCRATCH + PAGE;
 
+/// What a failure is about. Requests are numbered from the first that was ever posted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Blame {
+    Request(u32),
+    Receive,
+}
+
 pub(crate) struct Peer<'h> {
     // Declared before `memory`, so that the device lets go first.
     pub(crate) end: Box<dyn End + 'h>,
@@ -23,6 +30,7 @@ pub(crate) struct Peer<'h> {
     pub(crate) keys: Keys,
     pub(crate) id: u32,
     pub(crate) limits: Limits,
+    pub(crate) shapes: Shapes,
     pub(crate) posted: u32,
     pub(crate) finished: u32,
     pub(crate) tickets: u32,
@@ -30,6 +38,11 @@ pub(crate) struct Peer<'h> {
     pub(crate) arrivals: VecDeque<Event>,
     pub(crate) failures: Vec<Status>,
     pub(crate) tries_poll_immediate: bool,
+    /// Whether it polls for reports, and fills the next two.
+    pub(crate) takes_reports: bool,
+    pub(crate) last_arrival: Option<Report>,
+    /// One for each of `failures`.
+    pub(crate) blamed: Vec<Option<Blame>>,
 }
 
 impl<'h> Peer<'h> {
@@ -41,6 +54,7 @@ impl<'h> Peer<'h> {
         // SAFETY: `memory` is dropped after `end`.
         let keys = unsafe { end.register(memory.at(0, MEMORY), MEMORY, access) };
         Self {
+            shapes: end.queue().shapes(),
             end,
             memory,
             keys,
@@ -53,6 +67,9 @@ impl<'h> Peer<'h> {
             arrivals: VecDeque::new(),
             failures: Vec::new(),
             tries_poll_immediate: false,
+            takes_reports: false,
+            last_arrival: None,
+            blamed: Vec::new(),
         }
     }
 
@@ -105,6 +122,12 @@ impl<'h> Peer<'h> {
         unsafe { self.end.queue().send(from, flags) }
     }
 
+    pub(crate) fn post(&mut self, request: Request<'_>) -> Result<(), ShapeError> {
+        self.count(Source::Inline(&[]));
+        // SAFETY: as in `write`.
+        unsafe { self.end.queue().post_request(request) }.inspect_err(|_| self.posted -= 1)
+    }
+
     pub(crate) fn read(&mut self, from: Remote, into: Local, flags: Flags) {
         assert!(!flags.contains(Flags::FENCE));
         self.count(Source::Registered(into));
@@ -138,6 +161,9 @@ impl<'h> Peer<'h> {
 
     /// Takes at most one completion, so that cases can look at memory after each.
     pub(crate) fn poll(&mut self) {
+        if self.takes_reports {
+            return self.poll_report();
+        }
         if self.tries_poll_immediate && self.end.completions().is_empty() {
             return;
         }
@@ -148,6 +174,20 @@ impl<'h> Peer<'h> {
         } else if let Some(completion) = self.end.completions().poll() {
             self.take(completion);
         }
+    }
+
+    fn poll_report(&mut self) {
+        let Some(report) = self.end.completions().poll_report() else { return };
+        match (report.completion.event, report.failed) {
+            (Event::Failed(_), Some(Work::Request(ticket))) => {
+                let position = self.end.queue().position_of(ticket);
+                self.blamed.push(position.map(|it| Blame::Request(self.finished + it)));
+            }
+            (Event::Failed(_), failed) => self.blamed.push(failed.map(|_| Blame::Receive)),
+            (Event::Finished(_), _) => assert_eq!(report, report.completion.into()),
+            _ => self.last_arrival = Some(report),
+        }
+        self.take(report.completion);
     }
 
     pub(crate) fn take(&mut self, completion: Completion) {

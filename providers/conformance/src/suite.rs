@@ -1,8 +1,8 @@
 //! The list of cases, and the connections that they run on.
 
-use immring_core::provider::Capabilities;
+use immring_core::provider::{Capabilities, Shapes};
 
-use crate::cases::{arming, errors, fast_path, operations, ordering, queues};
+use crate::cases::{arming, driver_level, errors, fast_path, operations, ordering, queues};
 use crate::pair::Pair;
 use crate::peer::SCRATCH;
 use crate::{Harness, Shape};
@@ -68,6 +68,14 @@ const CASES: &[Case] = cases![
     OneWay fast_path::poll_immediate_keeps_the_order,
     OneWay fast_path::poll_immediate_leaves_other_queue_pairs if IMMEDIATE,
     OneWay fast_path::poll_immediate_keeps_arming_exact if IMMEDIATE,
+    BothWays driver_level::a_send_keeps_its_immediate,
+    BothWays driver_level::an_immediate_keeps_its_length if IMMEDIATE,
+    BothWays driver_level::lists_are_joined_in_order,
+    OneWay driver_level::the_send_queue_fills_with_lists,
+    OneWay driver_level::unfit_requests_are_refused,
+    Fatal driver_level::a_remote_failure_names_its_request if ACKNOWLEDGED,
+    Fatal driver_level::a_bad_last_span_fails_its_list,
+    Fatal driver_level::a_failure_names_a_receive,
     Fatal fast_path::poll_immediate_leaves_failures,
     Fatal errors::write_with_a_forged_key,
     Fatal errors::write_out_of_bounds,
@@ -161,6 +169,13 @@ fn ready<H: Harness>(harness: &H, pair: &mut Pair<'_>) {
         assert_eq!(limits.capabilities, harness.expected().capabilities);
         assert!(limits.send_depth >= SHAPE.send_depth, "granted only {limits:?}");
         assert!(limits.recv_depth >= SHAPE.recv_depth, "granted only {limits:?}");
+    }
+    pair.keeps_facts = harness.driver_level().is_some();
+    let least = harness.driver_level().unwrap_or(Shapes::BASIC);
+    for shapes in [pair.a.shapes, pair.b.shapes] {
+        let is_enough =
+            shapes.max_gather >= least.max_gather && shapes.send_with_imm >= least.send_with_imm;
+        assert!(is_enough, "granted only {shapes:?}");
     }
     pair.greet(Pair::poll);
 }

@@ -13,7 +13,7 @@ use immring::transport::{
 };
 use immring_core::Params;
 use immring_core::provider::{
-    Access, Capabilities, Completion, CompletionQueue, Fault, Imm, QueuePair,
+    Access, Capabilities, Completion, CompletionQueue, Fault, Imm, QueuePair, Report,
 };
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -172,6 +172,10 @@ struct Armable {
 unsafe impl CompletionQueue for Armable {
     fn poll(&mut self) -> Option<Completion> {
         self.cq.poll()
+    }
+
+    fn poll_report(&mut self) -> Option<Report> {
+        self.cq.poll_report()
     }
 
     fn poll_immediate(&mut self, queue: u32) -> Option<Imm> {

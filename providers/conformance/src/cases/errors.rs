@@ -10,7 +10,7 @@ use crate::peer::{LARGE, SCRATCH};
 
 const WRITABLE: Access = Access::LOCAL_WRITE.union(Access::REMOTE_WRITE);
 /// Turns a key into one that no device has issued.
-const FORGERY: u32 = 0x0055_5500;
+pub(super) const FORGERY: u32 = 0x0055_5500;
 /// The part of `b`'s memory that the cases aim at.
 const TARGET: usize = 2 * PAGE;
 

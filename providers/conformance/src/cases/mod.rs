@@ -1,6 +1,7 @@
 //! The cases, by the part of the provider traits that they test.
 
 pub(crate) mod arming;
+pub(crate) mod driver_level;
 pub(crate) mod errors;
 pub(crate) mod fast_path;
 pub(crate) mod operations;

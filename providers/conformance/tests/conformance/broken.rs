@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use immring_conformance::{End, Expected, Harness, Keys, Shape, run, run_case};
 use immring_core::provider::{
-    Access, Atomic, Capabilities, Completion, CompletionQueue, Event, Fault, Flags, Imm, Limits,
-    Local, QueuePair, Remote, Source, Ticket,
+    Access, Atomic, Capabilities, Completion, CompletionQueue, Event, Fault, Flags, Gather, Imm,
+    Limits, Local, QueuePair, Remote, Report, Request, ShapeError, Shapes, Source, Ticket, Work,
 };
 use immring_sim::{Options, Transport};
 
@@ -37,6 +37,12 @@ enum Flaw {
     TakesAnImmediateTwice,
     TakesALaterImmediate,
     DiscardsFailures,
+    SendsWithoutItsImmediate,
+    ReversesLists,
+    ShortensLongLists,
+    ReportsOnlyEvents,
+    BlamesTheOldestRequest,
+    BlamesNoReceive,
 }
 
 struct FlawedEnd {
@@ -46,7 +52,10 @@ struct FlawedEnd {
     limits: Limits,
     armings: u32,
     next_ticket: u32,
+    shapes: Shapes,
     unrung: u32,
+    /// The position of the request that was last reported as failed.
+    position: Option<u32>,
     /// What `poll_immediate` has looked at and left.
     seen: VecDeque<Completion>,
 }
@@ -134,6 +143,32 @@ unsafe impl QueuePair for FlawedEnd {
         unsafe { self.inner.queue().atomic(operation, at, into, flags) }
     }
 
+    fn shapes(&self) -> Shapes {
+        self.shapes
+    }
+
+    unsafe fn post_request(&mut self, request: Request<'_>) -> Result<(), ShapeError> {
+        let (mut request, mut list) = (request, Vec::new());
+        if let Gather::List(spans) = request.from {
+            list.extend(spans);
+            match self.flaw {
+                Flaw::ReversesLists => list.reverse(),
+                Flaw::ShortensLongLists => list.truncate(self.shapes.max_gather as usize),
+                _ => {}
+            }
+            request.from = Gather::List(&list);
+        }
+        if self.flaw == Flaw::SendsWithoutItsImmediate && request.to.is_none() {
+            request.imm = None;
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.inner.queue().post_request(request) }
+    }
+
+    fn position_of(&self, _: Ticket) -> Option<u32> {
+        if self.flaw == Flaw::BlamesTheOldestRequest { Some(0) } else { self.position }
+    }
+
     unsafe fn post_recv(&mut self, into: Local) {
         // SAFETY: the caller's promise.
         unsafe { self.inner.queue().post_recv(into) }
@@ -165,6 +200,20 @@ unsafe impl QueuePair for FlawedEnd {
 unsafe impl CompletionQueue for FlawedEnd {
     fn poll(&mut self) -> Option<Completion> {
         self.seen.pop_front().or_else(|| self.inner.completions().poll())
+    }
+
+    fn poll_report(&mut self) -> Option<Report> {
+        let seen = self.seen.pop_front().map(Report::from);
+        let mut report = seen.or_else(|| self.inner.completions().poll_report())?;
+        match (self.flaw, report.failed) {
+            (Flaw::ReportsOnlyEvents, _) => report = report.completion.into(),
+            (Flaw::BlamesNoReceive, Some(Work::Receive)) => report.failed = None,
+            (_, Some(Work::Request(ticket))) => {
+                self.position = self.inner.queue().position_of(ticket)
+            }
+            _ => {}
+        }
+        Some(report)
     }
 
     fn poll_immediate(&mut self, queue: u32) -> Option<Imm> {
@@ -252,6 +301,10 @@ impl Harness for FlawedSim {
         Expected { capabilities, shares_completion_queues: false }
     }
 
+    fn driver_level(&self) -> Option<Shapes> {
+        self.0.driver_level()
+    }
+
     fn is_stepped(&self) -> bool {
         true
     }
@@ -259,6 +312,7 @@ impl Harness for FlawedSim {
     fn connect(&mut self, shape: Shape) -> [FlawedEnd; 2] {
         self.0.connect(shape).map(|mut inner| {
             let (id, limits) = (inner.queue().id(), inner.queue().limits());
+            let shapes = inner.queue().shapes();
             FlawedEnd {
                 inner,
                 flaw: self.1,
@@ -266,7 +320,9 @@ impl Harness for FlawedSim {
                 limits,
                 armings: 0,
                 next_ticket: 0,
+                shapes,
                 unrung: 0,
+                position: None,
                 seen: VecDeque::new(),
             }
         })
@@ -303,6 +359,14 @@ fn each_flaw_fails_its_case() {
         (Flaw::TakesAnImmediateTwice, "poll_immediate_keeps_arming_exact", "consumed no receive"),
         (Flaw::TakesALaterImmediate, "poll_immediate_keeps_the_order", "left: Immediate"),
         (Flaw::DiscardsFailures, "poll_immediate_leaves_failures", "to fail"),
+        (Flaw::SendsWithoutItsImmediate, "a_send_keeps_its_immediate", "the immediate of"),
+        (Flaw::ReversesLists, "lists_are_joined_in_order", "spans of"),
+        (Flaw::ReversesLists, "the_send_queue_fills_with_lists", "a queue of lists"),
+        (Flaw::ShortensLongLists, "unfit_requests_are_refused", "an unfit request"),
+        (Flaw::ReportsOnlyEvents, "an_immediate_keeps_its_length", "the length of"),
+        (Flaw::BlamesTheOldestRequest, "a_remote_failure_names_its_request", "name its request"),
+        (Flaw::ReportsOnlyEvents, "a_bad_last_span_fails_its_list", "name its request"),
+        (Flaw::BlamesNoReceive, "a_failure_names_a_receive", "the work that failed"),
     ];
     for (flaw, case, symptom) in flaws {
         let transport =

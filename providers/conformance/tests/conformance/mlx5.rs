@@ -10,7 +10,7 @@ mod rdma_device {
     fn conforms_or_refuses_another_drivers_device() {
         let context = Context::open(&std::env::var("IMMRING_TEST_DEVICE").unwrap()).unwrap();
         if context.device().kind == DriverKind::Mlx5 {
-            immring_conformance::run(&mut DeviceHarness::<Mlx5>::new());
+            immring_conformance::run(&mut DeviceHarness::<Mlx5>::new().with_driver_level());
         } else {
             assert!(matches!(Mlx5::create_cq(&context, 4), Err(Error::Unsupported { .. })));
         }

@@ -7,7 +7,7 @@ mod rdma_device {
     #[test]
     #[ignore = "needs an RDMA device: run `cargo xtask test`"]
     fn conforms() {
-        immring_conformance::run(&mut DeviceHarness::<Plain>::new());
+        immring_conformance::run(&mut DeviceHarness::<Plain>::new().with_driver_level());
     }
 }
 

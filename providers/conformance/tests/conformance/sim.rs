@@ -5,7 +5,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use immring_conformance::{End, Expected, Harness, Keys, Shape, run};
-use immring_core::provider::{Access, Capabilities, Completion, CompletionQueue, Fault, QueuePair};
+use immring_core::provider::{
+    Access, Capabilities, Completion, CompletionQueue, Fault, QueuePair, Report, Shapes,
+};
 use immring_sim::{
     Fabric, Options, SharedFabric, Side, SimCompletionQueue, SimQueuePair, Transport, open,
 };
@@ -27,6 +29,10 @@ struct Merged(Vec<SimCompletionQueue<Shared>>);
 unsafe impl CompletionQueue for Merged {
     fn poll(&mut self) -> Option<Completion> {
         self.0.iter_mut().find_map(CompletionQueue::poll)
+    }
+
+    fn poll_report(&mut self) -> Option<Report> {
+        self.0.iter_mut().find_map(CompletionQueue::poll_report)
     }
 
     fn arm(&mut self) -> Result<(), Fault> {
@@ -83,6 +89,10 @@ impl Harness for Sim {
         capabilities.set(Capabilities::IN_ORDER_PLACEMENT, self.0.in_order_placement);
         capabilities.set(Capabilities::UNORDERED_WRITES, self.0.reorder_writes);
         Expected { capabilities, shares_completion_queues: true }
+    }
+
+    fn driver_level(&self) -> Option<Shapes> {
+        Some(Shapes::new((self.0.max_inline / 16).max(1), self.0.transport == Transport::Roce))
     }
 
     fn is_stepped(&self) -> bool {

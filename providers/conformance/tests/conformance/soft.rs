@@ -9,13 +9,14 @@ mod in_guest {
     #[test]
     #[ignore = "needs rxe: run `cargo xtask test`"]
     fn rxe_conforms() {
-        immring_conformance::run(&mut DeviceHarness::<Rxe>::on("rxe0", "192.0.2.1", Bootstrap::Cm));
+        let harness = DeviceHarness::<Rxe>::on("rxe0", "192.0.2.1", Bootstrap::Cm);
+        immring_conformance::run(&mut harness.with_driver_level());
     }
 
     #[test]
     #[ignore = "needs siw: run `cargo xtask test`"]
     fn siw_conforms() {
-        let mut harness = DeviceHarness::<Siw>::on("siw0", "198.51.100.1", Bootstrap::Cm);
-        immring_conformance::run(&mut harness);
+        let harness = DeviceHarness::<Siw>::on("siw0", "198.51.100.1", Bootstrap::Cm);
+        immring_conformance::run(&mut harness.with_driver_level());
     }
 }

@@ -6,7 +6,9 @@
  *
  * The ends swap the places of their buffers. Then they take turns, the connecting one first, to
  * WRITE and SEND a pattern of each size in `sizes`. Off iWARP, they go on to WRITE with each of
- * `immediates`. This program prints what it received, and leaves once its input ends.
+ * `immediates`. Last, each of `sizes` is gathered from four spans, for a WRITE and for a SEND, which
+ * off iWARP both carry an immediate. This program prints what it received, and leaves once its input
+ * ends.
  */
 
 #include <endian.h>
@@ -28,7 +30,7 @@
 		} \
 	} while (0)
 
-enum { AREA = 1 << 17, INLINE = 80, PLACE = 12 };
+enum { AREA = 1 << 17, INLINE = 80, PLACE = 12, SPANS = 4 };
 
 static const uint32_t sizes[] = { 0, 1, 33, INLINE, INLINE + 1, 4095, 4096, 100003 };
 static const uint8_t immediates[][4] = { { 0x01, 0x02, 0x03, 0x04 }, { 0x89, 0xab, 0xcd, 0xef } };
@@ -104,13 +106,38 @@ static void transmit(enum ibv_wr_opcode opcode, uint32_t len, const uint8_t *imm
 	await(id->send_cq);
 }
 
+/* Transmits a pattern from quarters that lie backwards in the outbox. */
+static void transmit_list(enum ibv_wr_opcode opcode, uint32_t len, enum salt salt)
+{
+	struct ibv_sge list[SPANS];
+	struct ibv_send_wr *bad, wr = {
+		.sg_list = list,
+		.opcode = opcode,
+		.send_flags = IBV_SEND_SIGNALED,
+		.wr.rdma = { remote_addr, remote_key },
+	};
+
+	for (uint32_t i = 0; i < SPANS; i++) {
+		uint32_t start = len * i / SPANS, end = len * (i + 1) / SPANS;
+		uint8_t *span = memory.outbox + len - end;
+
+		for (uint32_t at = start; at < end; at++)
+			span[at - start] = pattern(at, len, salt);
+		if (start < end)
+			list[wr.num_sge++] = (struct ibv_sge){ (uintptr_t)span, end - start, region->lkey };
+	}
+	memcpy(&wr.imm_data, immediates[salt == OUR_SEND], 4);
+	REQUIRE(ibv_post_send(id->qp, &wr, &bad) == 0);
+	await(id->send_cq);
+}
+
 static void open_connection(bool connecting, const char *address, const char *port)
 {
 	struct rdma_addrinfo *info, hints = {
 		.ai_flags = RAI_NUMERICHOST | (connecting ? 0 : RAI_PASSIVE),
 		.ai_port_space = RDMA_PS_TCP,
 	};
-	struct ibv_qp_init_attr attr = { .cap = { 4, 4, 1, 1, INLINE }, .qp_type = IBV_QPT_RC };
+	struct ibv_qp_init_attr attr = { .cap = { 4, 4, SPANS, 1, INLINE }, .qp_type = IBV_QPT_RC };
 	struct rdma_conn_param param = { .retry_count = 6, .rnr_retry_count = 0 };
 
 	REQUIRE(rdma_getaddrinfo(address, port, &hints, &info) == 0);
@@ -124,6 +151,8 @@ static void open_connection(bool connecting, const char *address, const char *po
 	region = ibv_reg_mr(id->pd, &memory, sizeof(memory),
 			    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
 	REQUIRE(region);
+	/* One turn can bring a WRITE's immediate and a SEND. */
+	post_receive();
 	post_receive();
 	/* On RoCE, librdmacm allows incoming WRITEs only along with READs. */
 	param.responder_resources = param.initiator_depth = 1;
@@ -194,6 +223,34 @@ static void take_immediate(uint32_t len)
 	post_receive();
 }
 
+static void give_lists(uint32_t len, bool iwarp)
+{
+	transmit_list(iwarp ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_WRITE_WITH_IMM, len, OUR_WRITE);
+	transmit_list(iwarp ? IBV_WR_SEND : IBV_WR_SEND_WITH_IMM, len, OUR_SEND);
+}
+
+static void take_list(enum ibv_wc_opcode opcode, const char *name)
+{
+	struct ibv_wc wc = await(id->recv_cq);
+	const uint8_t *raw = (const uint8_t *)&wc.imm_data;
+
+	REQUIRE(wc.opcode == opcode);
+	printf("%s %u", name, wc.byte_len);
+	if (wc.wc_flags & IBV_WC_WITH_IMM)
+		printf(" with %02x %02x %02x %02x", raw[0], raw[1], raw[2], raw[3]);
+	printf("\n");
+	post_receive();
+}
+
+static void take_lists(uint32_t len, bool iwarp)
+{
+	if (!iwarp)
+		take_list(IBV_WC_RECV_RDMA_WITH_IMM, "gathered write");
+	take_list(IBV_WC_RECV, "gathered send");
+	check(memory.target, len, THEIR_WRITE);
+	check(memory.inbox, len, THEIR_SEND);
+}
+
 int main(int argc, char **argv)
 {
 	REQUIRE(argc == 4);
@@ -209,6 +266,8 @@ int main(int argc, char **argv)
 		IN_TURN(give_data(sizes[i]), take_data(sizes[i]));
 	for (size_t i = 0; !iwarp && i < COUNT(immediates); i++)
 		IN_TURN(give_immediate(i * 5000, immediates[i]), take_immediate(i * 5000));
+	for (size_t i = 0; i < COUNT(sizes); i++)
+		IN_TURN(give_lists(sizes[i], iwarp), take_lists(sizes[i], iwarp));
 
 	/* The other end may still be waiting for an acknowledgement. */
 	while (getchar() != EOF)

@@ -1,5 +1,6 @@
 //! Our end of a connection to the stock peer.
 
+use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read};
 use std::net::SocketAddr;
 use std::process::{Child, ChildStdout, Stdio};
@@ -8,7 +9,8 @@ use std::time::{Duration, Instant};
 use std::{slice, thread};
 
 use immring_core::provider::{
-    Access, CompletionQueue, Event, Flags, Imm, QueuePair, Remote, Source,
+    Access, CompletionQueue, Event, Flags, Gather, Imm, Local, QueuePair, Remote, Report, Request,
+    Source,
 };
 use immring_verbs::{
     Connection, Driver, Listener, Mapping, Options, ProtectionDomain, QueueSizes, Region,
@@ -20,6 +22,7 @@ const AREA: usize = 1 << 17;
 pub(crate) const TARGET: usize = 0;
 pub(crate) const INBOX: usize = AREA;
 const OUTBOX: usize = 2 * AREA;
+const SPANS: usize = 4;
 
 /// Which side we take.
 #[derive(Clone, Copy, PartialEq)]
@@ -68,8 +71,8 @@ pub(crate) struct End<D: Driver> {
     remote: Remote,
     role: Role,
     unfinished: u32,
-    /// Polled, but not yet asked for. It can come before the completion of what it answers.
-    arrival: Option<Event>,
+    /// Polled, but not yet asked for. They can come before the completion of what they answer.
+    arrivals: VecDeque<Report>,
     _connection: Connection,
 }
 
@@ -95,10 +98,14 @@ impl<D: Driver> End<D> {
         let region = Region::register(&domain, &memory, 0..3 * AREA, Access::REMOTE_WRITE).unwrap();
         // Small queues, so that every ring wraps.
         let cq = D::create_cq(&context, 4).unwrap();
-        let mut qp = D::create_qp(&domain, &cq, QueueSizes::new(2, 2, 80)).unwrap();
+        let mut qp =
+            D::create_qp(&domain, &cq, QueueSizes::new(2, 2, 80).with_gather(SPANS as u32))
+                .unwrap();
         connection.prepare(&mut qp).unwrap();
-        // SAFETY: the queue is empty, and the region outlives the queue pair.
-        unsafe { qp.post_recv(region.local(INBOX, AREA as u32)) };
+        for _ in 0..2 {
+            // SAFETY: the queue has room, and the region outlives the queue pair.
+            unsafe { qp.post_recv(region.local(INBOX, AREA as u32)) };
+        }
         until("the connection", || connection.poll_established(&mut qp).unwrap().then_some(()));
 
         let remote = Remote { addr: 0, key: 0 };
@@ -109,7 +116,7 @@ impl<D: Driver> End<D> {
             remote,
             role,
             unfinished: 0,
-            arrival: None,
+            arrivals: VecDeque::new(),
             _connection: connection,
         };
         end.in_turn(Self::give_place, Self::take_place);
@@ -140,9 +147,9 @@ impl<D: Driver> End<D> {
                 self.write(&[], None);
             }
             self.poll();
-            self.arrival.take()
+            self.arrivals.pop_front()
         });
-        assert_eq!(arrival, Event::Received(12));
+        assert_eq!(arrival.completion.event, Event::Received(12));
         let place = self.bytes(INBOX, 12);
         let addr = u64::from_be_bytes(place[..8].try_into().unwrap());
         self.remote = Remote { addr, key: u32::from_be_bytes(place[8..].try_into().unwrap()) };
@@ -163,11 +170,27 @@ impl<D: Driver> End<D> {
         self.qp.ring().unwrap();
     }
 
+    /// Sends, or `writes`, `bytes` from quarters that lie backwards in the outbox.
+    pub(crate) fn gather(&mut self, bytes: &[u8], writes: bool, imm: Option<Imm>) {
+        self.drain();
+        self.unfinished += 1;
+        let quarter = |index| {
+            let (start, end) = (bytes.len() * index / SPANS, bytes.len() * (index + 1) / SPANS);
+            self.put(OUTBOX + bytes.len() - end, &bytes[start..end])
+        };
+        let spans: [_; SPANS] = std::array::from_fn(quarter);
+        let mut request = Request::send(Gather::List(&spans), imm, Flags::SIGNALLED);
+        request.to = writes.then_some(self.remote);
+        // SAFETY: as in `send`.
+        unsafe { self.qp.post_request(request) }.unwrap();
+        self.qp.ring().unwrap();
+    }
+
     /// Waits for the next arrival, and replaces the receive that it used.
-    pub(crate) fn receive(&mut self) -> Event {
+    pub(crate) fn receive(&mut self) -> Report {
         let arrival = until("an arrival", || {
             self.poll();
-            self.arrival.take()
+            self.arrivals.pop_front()
         });
         self.post_receive();
         arrival
@@ -187,7 +210,7 @@ impl<D: Driver> End<D> {
     }
 
     fn post_receive(&mut self) {
-        // SAFETY: the only other receive has completed, and the region outlives the queue pair.
+        // SAFETY: a receive has just completed, and the region outlives the queue pair.
         unsafe { self.qp.post_recv(self.region.local(INBOX, AREA as u32)) };
     }
 
@@ -197,20 +220,25 @@ impl<D: Driver> End<D> {
         if bytes.len() <= self.qp.limits().max_inline as usize {
             return Source::Inline(bytes);
         }
-        let outbox = self.region.local(OUTBOX, bytes.len() as u32);
+        Source::Registered(self.put(OUTBOX, bytes))
+    }
+
+    /// Only while no request is unfinished.
+    fn put(&self, offset: usize, bytes: &[u8]) -> Local {
+        let span = self.region.local(offset, bytes.len() as u32);
         // SAFETY: `local` checked the range, and no request is reading it.
-        unsafe { self.region.as_ptr().add(OUTBOX).as_ptr().copy_from(bytes.as_ptr(), bytes.len()) };
-        Source::Registered(outbox)
+        unsafe { self.region.as_ptr().add(offset).as_ptr().copy_from(bytes.as_ptr(), bytes.len()) };
+        span
     }
 
     fn poll(&mut self) {
-        while let Some(completion) = self.cq.poll() {
+        while let Some(report @ Report { completion, .. }) = self.cq.poll_report() {
             assert_eq!(completion.queue, self.qp.id());
             match completion.event {
                 // SAFETY: every ticket comes through here, in order.
                 Event::Finished(ticket) => self.unfinished -= unsafe { self.qp.retire(ticket) },
                 Event::Failed(status) => panic!("{status}"),
-                arrival => assert_eq!(self.arrival.replace(arrival), None),
+                _ => self.arrivals.push_back(report),
             }
         }
     }

@@ -38,31 +38,57 @@ pub(crate) fn run<D: Driver>(
             end.send(&pattern(len, Salt::OurSend));
         };
         end.in_turn(give, |end| {
-            assert_eq!(end.receive(), Event::Received(len as u32));
+            assert_eq!(end.receive().completion.event, Event::Received(len as u32));
             assert!(end.bytes(TARGET, len) == pattern(len, Salt::TheirWrite), "WRITE of {len}");
             assert!(end.bytes(INBOX, len) == pattern(len, Salt::TheirSend), "SEND of {len}");
         });
     }
-    if end.qp.limits().capabilities.contains(Capabilities::IMMEDIATE) {
+    let has_immediates = end.qp.limits().capabilities.contains(Capabilities::IMMEDIATE);
+    if has_immediates {
         for (len, (value, _)) in [0, 5000].into_iter().zip(IMMEDIATES) {
             let imm = Imm::new(value);
             let give = |end: &mut End<D>| end.write(&pattern(len, Salt::OurWrite), Some(imm));
             end.in_turn(give, |end| {
-                assert_eq!(end.receive(), Event::Immediate(imm));
+                assert_eq!(end.receive().completion.event, Event::Immediate(imm));
                 assert!(end.bytes(TARGET, len) == pattern(len, Salt::TheirWrite), "WRITE of {len}");
             });
         }
+    }
+    let [of_write, of_send] = IMMEDIATES.map(|(value, _)| has_immediates.then(|| Imm::new(value)));
+    for len in SIZES {
+        let give = |end: &mut End<D>| {
+            end.gather(&pattern(len, Salt::OurWrite), true, of_write);
+            end.gather(&pattern(len, Salt::OurSend), false, of_send);
+        };
+        end.in_turn(give, |end| {
+            let write = of_write.map(|imm| (Event::Immediate(imm), of_write));
+            for (event, imm) in write.into_iter().chain([(Event::Received(len as u32), of_send)]) {
+                let report = end.receive();
+                let facts = (report.completion.event, report.imm, report.len);
+                assert_eq!(facts, (event, imm, Some(len as u32)));
+            }
+            assert!(end.bytes(TARGET, len) == pattern(len, Salt::TheirWrite), "WRITE of {len}");
+            assert!(end.bytes(INBOX, len) == pattern(len, Salt::TheirSend), "SEND of {len}");
+        });
     }
     end.drain();
     peer.finish()
 }
 
-pub(crate) fn printed_on_siw() -> String {
+fn printed_for_data() -> String {
     SIZES.map(|len| format!("data {len}\n")).concat()
 }
 
+pub(crate) fn printed_on_siw() -> String {
+    printed_for_data() + &SIZES.map(|len| format!("gathered send {len}\n")).concat()
+}
+
 pub(crate) fn printed_on_rxe() -> String {
-    printed_on_siw() + &IMMEDIATES.map(|(_, raw)| format!("immediate {raw}\n")).concat()
+    let [(_, write), (_, send)] = IMMEDIATES;
+    let lists =
+        |len| format!("gathered write {len} with {write}\ngathered send {len} with {send}\n");
+    let immediates = IMMEDIATES.map(|(_, raw)| format!("immediate {raw}\n"));
+    printed_for_data() + &immediates.concat() + &SIZES.map(lists).concat()
 }
 
 mod in_guest {

@@ -1,7 +1,7 @@
 //! The provider and libmlx5 decode the same completions to the same results.
 
 use immring_core::provider::{
-    Completion, CompletionQueue, Event, Flags, Imm, Local, QueuePair, Status, Ticket,
+    Completion, CompletionQueue, Event, Flags, Imm, Local, QueuePair, Status, Ticket, Work,
 };
 use immring_mlx5::Mlx5;
 use immring_mlx5_model::{Model, Options, Queue};
@@ -48,6 +48,19 @@ pub(crate) fn event(completion: &sys::ibv_wc) -> Event {
     })
 }
 
+/// The immediate, the length of an arrival and the vendor's syndrome, as libmlx5 gives them.
+fn facts(completion: &sys::ibv_wc) -> (Option<Imm>, Option<u32>, Option<u32>) {
+    if completion.status != sys::IBV_WC_SUCCESS {
+        return (None, None, Some(completion.vendor_err).filter(|&code| code != 0));
+    }
+    // SAFETY: both fields of the union are 32-bit integers.
+    let imm = Imm::new(u32::from_be(unsafe { completion.__bindgen_anon_1.imm_data }));
+    let has_imm = completion.wc_flags & sys::IBV_WC_WITH_IMM != 0;
+    let has_arrived = completion.opcode & sys::IBV_WC_RECV != 0;
+    // The library also sets that flag for a request of its own that had one.
+    ((has_imm && has_arrived).then_some(imm), has_arrived.then_some(completion.byte_len), None)
+}
+
 /// Gives both sides the same random entries, of every kind and with every syndrome.
 fn decode_crafted_entries(model: &Model, entry_bytes: u32) {
     set_variable("MLX5_CQE_SIZE", &entry_bytes.to_string());
@@ -71,13 +84,24 @@ fn decode_crafted_entries(model: &Model, entry_bytes: u32) {
         entry[63] = kind << 4 | solicited;
         model.push_cqe(model.cqs_of(qpn).0, &entry);
         model.push_cqe(model.cqs_of(ours.qp.id()).0, &entry);
+        // The second is for a report.
+        model.push_cqe(model.cqs_of(ours.qp.id()).0, &entry);
 
         let theirs = library.poll().unwrap();
         let event = match event(&theirs) {
             Event::Failed(UNKNOWN) => Event::Failed(Status::Other(syndrome)),
             event => event,
         };
-        assert_eq!(ours.cq.poll(), Some(Completion { queue: theirs.qp_num, event }), "{entry:x?}");
+        let completion = Completion { queue: theirs.qp_num, event };
+        assert_eq!(ours.cq.poll(), Some(completion), "{entry:x?}");
+        let report = ours.cq.poll_report().unwrap();
+        let failed = match kind {
+            13 => Some(Work::Request(Ticket(theirs.wr_id as u32))),
+            14 => Some(Work::Receive),
+            _ => None,
+        };
+        assert_eq!((report.completion, report.failed), (completion, failed), "{entry:x?}");
+        assert_eq!((report.imm, report.len, report.vendor_syndrome), facts(&theirs), "{entry:x?}");
         assert!(ours.cq.poll().is_none() && library.poll().is_none());
     }
 }

@@ -12,11 +12,11 @@ use crate::loopback::{DEVICE, set_variable};
 fn conforms(options: Options, entry_bytes: &str, in_order: bool) {
     options.run_test(|_| {
         set_variable("MLX5_CQE_SIZE", entry_bytes);
-        let mut harness = DeviceHarness::<Mlx5>::on(DEVICE, "127.0.0.1", Bootstrap::Tcp);
+        let harness = DeviceHarness::<Mlx5>::on(DEVICE, "127.0.0.1", Bootstrap::Tcp);
         // libibverbs promises in-order placement only on x86.
         let promised = harness.expected().capabilities.contains(Capabilities::IN_ORDER_PLACEMENT);
         assert_eq!(promised, in_order && cfg!(target_arch = "x86_64"));
-        run(&mut harness);
+        run(&mut harness.with_driver_level());
     });
 }
 

@@ -7,7 +7,7 @@ use immring_core::provider::Local;
 use immring_mlx5_model::transitions;
 use immring_verbs::{Context, LibraryCq, LibraryQp, ProtectionDomain, sys};
 
-use crate::loopback::{CQ_ENTRIES, DEVICE, SIZES};
+use crate::loopback::{CQ_ENTRIES, DEVICE, MAX_GATHER, SIZES};
 use crate::request::Request;
 
 pub(crate) struct Library {
@@ -30,7 +30,7 @@ impl Library {
             cap: sys::ibv_qp_cap {
                 max_send_wr: SIZES.send_depth,
                 max_recv_wr: SIZES.recv_depth,
-                max_send_sge: 1,
+                max_send_sge: MAX_GATHER,
                 max_recv_sge: 1,
                 max_inline_data: SIZES.max_inline,
             },
@@ -58,9 +58,10 @@ impl Library {
     pub(crate) fn post(&mut self, batch: &[Request]) {
         let mut list: Vec<_> = batch.iter().map(Request::for_library).collect();
         let mut next = null_mut();
-        for (index, (request, segment)) in list.iter_mut().enumerate().rev() {
+        for (index, (request, segments)) in list.iter_mut().enumerate().rev() {
             request.wr_id = self.posted + index as u64;
-            (request.sg_list, request.num_sge, request.next) = (segment, 1, next);
+            (request.sg_list, request.num_sge) = (segments.as_mut_ptr(), segments.len() as i32);
+            request.next = next;
             next = request;
         }
         self.posted += batch.len() as u64;

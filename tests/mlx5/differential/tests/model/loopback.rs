@@ -13,6 +13,8 @@ use immring_verbs::{
 pub(crate) const DEVICE: &str = "mlx5_0";
 /// The longest inline payload that a request can hold.
 pub(crate) const SIZES: QueueSizes = QueueSizes::new(16, 16, 972);
+/// The longest list that the driver grants.
+pub(crate) const MAX_GATHER: u32 = 30;
 pub(crate) const CQ_ENTRIES: u32 = 63;
 
 pub(crate) struct Loopback<D: Driver> {

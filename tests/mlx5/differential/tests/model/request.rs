@@ -1,15 +1,15 @@
 //! A random request, and how the provider and libmlx5 are each given it.
 
-use immring_core::provider::{Atomic, Flags, Imm, Local, QueuePair, Remote, Source};
+use immring_core::provider::{self, Atomic, Flags, Gather, Imm, Local, QueuePair, Remote, Source};
 use immring_verbs::sys;
 use rand::Rng;
 use rand::rngs::SmallRng;
 
-use crate::loopback::SIZES;
+use crate::loopback::{MAX_GATHER, SIZES};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Operation {
-    Send,
+    Send(Option<Imm>),
     Write(Option<Imm>),
     Read,
     Atomic(Atomic),
@@ -20,6 +20,8 @@ pub(crate) struct Request {
     pub(crate) operation: Operation,
     /// Takes the place of `local`.
     pub(crate) inline: Option<Vec<u8>>,
+    /// So does this, unless there are inline bytes.
+    pub(crate) list: Option<Vec<Local>>,
     pub(crate) local: Local,
     pub(crate) remote: Remote,
     pub(crate) flags: Flags,
@@ -29,12 +31,13 @@ impl Request {
     /// A WRITE that names no memory, so that the model can execute it.
     pub(crate) fn empty_write(imm: Option<Imm>, flags: Flags) -> Self {
         let (local, remote) = (Local { addr: 0, len: 0, key: 0 }, Remote { addr: 0, key: 0 });
-        Self { operation: Operation::Write(imm), inline: None, local, remote, flags }
+        Self { operation: Operation::Write(imm), inline: None, list: None, local, remote, flags }
     }
 
     pub(crate) fn random(rng: &mut SmallRng) -> Self {
         let operation = match rng.random_range(0..9) {
-            0 | 1 => Operation::Send,
+            0 => Operation::Send(None),
+            1 => Operation::Send(Some(Imm::new(rng.random()))),
             2 | 3 => Operation::Write(None),
             4 | 5 => Operation::Write(Some(Imm::new(rng.random()))),
             6 => Operation::Read,
@@ -49,8 +52,18 @@ impl Request {
         if rng.random_ratio(1, 16) {
             local.len = 0;
         }
+        let mut list = None;
         match operation {
-            Operation::Send | Operation::Write(_) if rng.random_ratio(3, 4) => {
+            Operation::Send(_) | Operation::Write(_) if rng.random_ratio(1, 4) => {
+                let (count, has_gaps) = (rng.random_range(0..=MAX_GATHER), rng.random_ratio(1, 3));
+                let span = |_| {
+                    let is_empty = has_gaps && rng.random();
+                    let len = if is_empty { 0 } else { rng.random_range(1..1 << 25) };
+                    Local { len, ..random_local(rng) }
+                };
+                list = Some((0..count).map(span).collect());
+            }
+            Operation::Send(_) | Operation::Write(_) if rng.random_ratio(3, 4) => {
                 let longest = [48, 256, SIZES.max_inline][rng.random_range(0..3)];
                 inline = Some((0..rng.random_range(0..=longest)).map(|_| rng.random()).collect());
             }
@@ -60,7 +73,7 @@ impl Request {
             }
             _ => {}
         }
-        Self { operation, inline, local, remote, flags }
+        Self { operation, inline, list, local, remote, flags }
     }
 
     /// Offers an inline WRITE of whole words in parts, and returns whether it was posted and rung.
@@ -79,10 +92,21 @@ impl Request {
     pub(crate) fn post(&self, qp: &mut impl QueuePair) {
         let Self { local, remote, flags, .. } = *self;
         let source = self.inline.as_deref().map_or(Source::Registered(local), Source::Inline);
+        let lone = [local];
+        let spans = Gather::List(self.list.as_deref().unwrap_or(&lone));
+        let from = self.inline.as_deref().map_or(spans, Gather::Inline);
+        // What both ways can post takes either, by a bit that means nothing else.
+        let is_general = self.list.is_some() || remote.key % 2 == 1;
         // SAFETY: callers leave room, and the model checks each key before it touches memory.
         unsafe {
             match self.operation {
-                Operation::Send => qp.send(source, flags),
+                Operation::Send(imm) if is_general || imm.is_some() => {
+                    qp.post_request(provider::Request::send(from, imm, flags)).unwrap();
+                }
+                Operation::Write(imm) if is_general => {
+                    qp.post_request(provider::Request::write(from, remote, imm, flags)).unwrap();
+                }
+                Operation::Send(_) => qp.send(source, flags),
                 Operation::Write(imm) => qp.write(source, remote, imm, flags),
                 Operation::Read => qp.read(remote, local, flags),
                 Operation::Atomic(operation) => qp.atomic(operation, remote, local, flags),
@@ -90,11 +114,15 @@ impl Request {
         }
     }
 
-    pub(crate) fn for_library(&self) -> (sys::ibv_send_wr, sys::ibv_sge) {
+    pub(crate) fn for_library(&self) -> (sys::ibv_send_wr, Vec<sys::ibv_sge>) {
         let mut wr = sys::ibv_send_wr::default();
         (wr.wr.rdma.remote_addr, wr.wr.rdma.rkey) = (self.remote.addr, self.remote.key);
         wr.opcode = match self.operation {
-            Operation::Send => sys::IBV_WR_SEND,
+            Operation::Send(None) => sys::IBV_WR_SEND,
+            Operation::Send(Some(imm)) => {
+                wr.__bindgen_anon_1.imm_data = imm.value().to_be();
+                sys::IBV_WR_SEND_WITH_IMM
+            }
             Operation::Write(None) => sys::IBV_WR_RDMA_WRITE,
             Operation::Write(Some(imm)) => {
                 wr.__bindgen_anon_1.imm_data = imm.value().to_be();
@@ -115,11 +143,14 @@ impl Request {
         wr.send_flags = flag(self.flags.contains(Flags::SIGNALLED), sys::IBV_SEND_SIGNALED)
             | flag(self.flags.contains(Flags::FENCE), sys::IBV_SEND_FENCE)
             | flag(self.inline.is_some(), sys::IBV_SEND_INLINE);
-        let (addr, length) = match &self.inline {
-            Some(bytes) => (bytes.as_ptr() as u64, bytes.len() as u32),
-            None => (self.local.addr, self.local.len),
+        let spans = match (&self.inline, &self.list) {
+            (Some(bytes), _) => {
+                vec![Local { addr: bytes.as_ptr() as u64, len: bytes.len() as u32, ..self.local }]
+            }
+            (None, list) => list.clone().unwrap_or_else(|| vec![self.local]),
         };
-        (wr, sys::ibv_sge { addr, length, lkey: self.local.key })
+        let segment = |it: Local| sys::ibv_sge { addr: it.addr, length: it.len, lkey: it.key };
+        (wr, spans.into_iter().map(segment).collect())
     }
 }
 

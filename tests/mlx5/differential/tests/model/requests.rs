@@ -12,7 +12,7 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use crate::library::Library;
-use crate::loopback::{Loopback, SIZES, finish};
+use crate::loopback::{Loopback, MAX_GATHER, SIZES, finish};
 use crate::request::{Operation, Request, random_local};
 
 /// Makes an entry of whole blocks, or a plain doorbell, comparable. It checks and clears the
@@ -24,7 +24,7 @@ use crate::request::{Operation, Request, random_local};
 fn defined(mut entry: Vec<u8>, request: &Request, qpn: u32) -> Vec<u8> {
     assert_eq!(entry[4..7], qpn.to_be_bytes()[1..]);
     entry[4..7].fill(0);
-    let head = if matches!(request.operation, Operation::Send) { 16 } else { 32 };
+    let head = if matches!(request.operation, Operation::Send(_)) { 16 } else { 32 };
     let end = match &request.inline {
         Some(payload) if !payload.is_empty() => head + 4 + payload.len(),
         _ => usize::from(entry[7]) * 16,
@@ -158,6 +158,7 @@ fn random_requests_are_identical_to_the_librarys() {
         model.dry_run(sides.library.number());
         let ring_blocks = sides.ours.qp.describe().send_blocks as usize;
         let (mut opcodes, mut inline_sizes) = (HashSet::new(), HashSet::new());
+        let (mut list_sizes, mut wrapped_lists) = (HashSet::new(), 0);
         let (mut blueflame, mut plain, mut wrapped_blueflame, mut events) = (0, 0, 0, 0);
 
         while sides.posted < 120_000 {
@@ -178,6 +179,10 @@ fn random_requests_are_identical_to_the_librarys() {
 
             opcodes.extend(written.entries.iter().map(|entry| entry[3]));
             inline_sizes.extend(batch.iter().flat_map(|request| &request.inline).map(Vec::len));
+            if let [Request { list: Some(spans), .. }] = &batch[..] {
+                list_sizes.insert(spans.iter().filter(|span| span.len != 0).count());
+                wrapped_lists += u32::from(start + written.entries[0].len() / 64 > ring_blocks);
+            }
             if written.register.concat().len() == 8 {
                 plain += 1;
             } else {
@@ -189,9 +194,11 @@ fn random_requests_are_identical_to_the_librarys() {
         let (posted, wraps) = (sides.posted, sides.blocks >> 16);
         println!(
             "{posted} requests, {wraps} counter wraps, {plain} plain and {blueflame} BlueFlame \
-             doorbells ({wrapped_blueflame} across the ring's end), {events} events"
+             doorbells ({wrapped_blueflame} across the ring's end), {events} events, {wrapped_lists} lone lists \
+             across the ring's end"
         );
-        assert_eq!((opcodes.len(), inline_sizes.len()), (6, SIZES.max_inline as usize + 1));
+        assert_eq!((opcodes.len(), inline_sizes.len()), (7, SIZES.max_inline as usize + 1));
+        assert!(list_sizes.len() == MAX_GATHER as usize + 1 && wrapped_lists > 10);
         assert!(sides.in_parts > 20, "{} were posted in parts", sides.in_parts);
         assert!(wraps >= 2 && plain > 1000 && wrapped_blueflame > 10 && events > 100);
     });

@@ -79,6 +79,23 @@ fn sizes_are_granted_reduced_or_refused() {
     });
 }
 
+#[test]
+fn a_wish_for_lists_is_granted_up_to_the_drivers_limit() {
+    Options::new().stepped().run_test(|_| {
+        let context = Context::open(DEVICE).unwrap();
+        let domain = ProtectionDomain::new(&context).unwrap();
+        let (cq, plain_cq) = (Mlx5::create_cq(&context, 4), Plain::create_cq(&context, 4));
+        for wish in (0..=33).chain([u32::MAX]) {
+            let sizes = QueueSizes::new(4, 4, 0).with_gather(wish);
+            let direct = Mlx5::create_qp(&domain, cq.as_ref().unwrap(), sizes).unwrap();
+            let plain = Plain::create_qp(&domain, plain_cq.as_ref().unwrap(), sizes).unwrap();
+            for granted in [direct.shapes().max_gather, plain.shapes().max_gather] {
+                assert!((wish.clamp(1, 30)..=30).contains(&granted), "{granted} for {wish}");
+            }
+        }
+    });
+}
+
 /// Takes every thread domain that the device has left, for good.
 fn exhaust_thread_domains(context: &Arc<Context>) {
     // SAFETY: the context is open.
