@@ -38,6 +38,19 @@ fn protocols_on_sim() {
     check_protocols(&[]);
 }
 
+fn check_credits(provider: &str, arguments: &[&str]) {
+    assert_eq!(
+        output(example!("credits").args(arguments)),
+        format!("{provider}: 1000 records through 8 slots, intact: true\n")
+    );
+}
+
+#[test]
+fn credits_on_sim() {
+    check_credits("sim", &[]);
+    assert!(!include_str!("../src/bin/credits.rs").contains("unsafe"));
+}
+
 #[test]
 fn sim() {
     assert_eq!(output(&mut example!("sim")), "hello from firmware\n");
@@ -133,6 +146,12 @@ mod on_model {
     fn mlx5() {
         assert_eq!(output(&mut example!("mlx5")), "mlx5: no library call carried this\n");
     }
+
+    #[test]
+    #[ignore = "needs the mlx5 model: run `cargo xtask test`"]
+    fn credits() {
+        check_credits("mlx5", &["127.0.0.1:0", "mlx5_0"]);
+    }
 }
 
 mod in_guest {
@@ -157,6 +176,12 @@ mod in_guest {
             "rxe in imm mode: 100 messages in 1 WRITE\n"
         );
         check_device("192.0.2.1");
+    }
+
+    #[test]
+    #[ignore = "needs the guest: run `cargo xtask test`"]
+    fn credits_on_rxe() {
+        check_credits("rxe", &["192.0.2.1:0"]);
     }
 
     #[test]

@@ -46,6 +46,7 @@ pub struct Config {
     send_depth: Option<u32>,
     signal_interval: Option<u32>,
     pub(crate) max_inline: Option<u32>,
+    max_gather: u32,
     service: Service,
     wait: Option<Wait>,
     pub(crate) spin_before_sleep: Option<Duration>,
@@ -88,6 +89,7 @@ impl Config {
             send_depth: None,
             signal_interval: None,
             max_inline: None,
+            max_gather: 4,
             service: Service::Messages,
             wait: None,
             spin_before_sleep: None,
@@ -154,6 +156,12 @@ impl Config {
     /// mlx5.
     pub fn max_inline(self, bytes: u32) -> Self {
         Self { max_inline: Some(bytes), ..self }
+    }
+
+    /// The gather lists that a [`driver::QueuePair`](crate::driver::QueuePair) asks its device for: by
+    /// default of 4 spans, and at most 32. Channels ignore it.
+    pub fn max_gather(self, spans: u32) -> Self {
+        Self { max_gather: spans, ..self }
     }
 
     /// How data is announced. The default is [`Notify::Auto`].
@@ -358,6 +366,13 @@ impl Config {
     pub(crate) fn for_hub(&self) -> Self {
         let mut config = self.with_workers();
         config.settings.shared_events = Some(Arc::default());
+        config
+    }
+
+    /// The same settings for a queue pair with no channel, on which nobody probes the peer.
+    pub(crate) fn for_driver(&self) -> Self {
+        let mut config = self.clone().notify(Notify::Auto);
+        (config.settings.max_gather, config.settings.rdma.probed) = (self.max_gather, false);
         config
     }
 

@@ -27,6 +27,7 @@
 //! | Use `async` | the `tokio` module, behind the feature of that name |
 //! | Publish state, of which only the newest matters | [`latest`] |
 //! | Move large buffers, or pages of your own memory, without copying | [`transfer`] |
+//! | Bring your own protocol, on a bare queue pair | [`driver`] |
 //! | Carry channels on something else | [`transport`] |
 
 #![warn(clippy::missing_errors_doc)]
@@ -65,7 +66,7 @@ pub use front::split::{Receiver, Sender};
 pub use front::stream::{Stream, StreamReader};
 #[cfg(feature = "tokio")]
 pub use front::tokio;
-pub use front::{latest, transfer};
+pub use front::{driver, latest, transfer};
 pub use immring_core::{Mode, Notify, Slot, Stats};
 pub use immring_verbs::{Bootstrap, Mtu};
 pub use transport::Transport;

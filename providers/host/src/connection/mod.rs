@@ -6,6 +6,7 @@
 //! makes the descriptor readable.
 
 mod acceptor;
+pub(crate) mod driver;
 mod events;
 mod failure;
 mod handshake;

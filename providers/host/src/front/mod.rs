@@ -3,6 +3,7 @@
 pub(crate) mod abort;
 pub(crate) mod channel;
 pub(crate) mod connect;
+pub mod driver;
 pub(crate) mod handover;
 pub(crate) mod hub;
 pub mod latest;

@@ -111,6 +111,8 @@ pub struct Settings {
     pub(crate) notify: Notify,
     pub(crate) provider: Provider,
     pub(crate) other_users: bool,
+    /// The gather lists wished for. A channel has no use for any.
+    pub(crate) max_gather: u32,
     pub(crate) domain: Option<Arc<dyn Domain>>,
     pub(crate) rdma: immring_verbs::Options,
     /// In a hub, where its channels' rdma_cm events come. The first to need it opens it.
@@ -124,6 +126,7 @@ impl Default for Settings {
             notify: Notify::Auto,
             provider: Provider::AUTO,
             other_users: false,
+            max_gather: 1,
             domain: None,
             rdma: Default::default(),
             shared_events: None,

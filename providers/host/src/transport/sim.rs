@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use immring_core::provider::{Access, Local};
@@ -31,6 +32,7 @@ pub(crate) fn pair(
         options,
         shared: settings.domain()?,
         watchers: Default::default(),
+        is_ready: Default::default(),
         generation: Generation::current(),
     });
     Ok([(Side::A, Side::B), (Side::B, Side::A)].map(|(side, peer)| {
@@ -62,6 +64,8 @@ struct Wire {
     /// Those of the completion queues. A simulated channel is never in a hub, so each also draws
     /// attention to its connection.
     watchers: [OnceLock<Arc<dyn Watcher>>; 2],
+    /// Whether each side has posted its first receives.
+    is_ready: [AtomicBool; 2],
     generation: Generation,
 }
 
@@ -131,7 +135,15 @@ unsafe impl Endpoint for SimEndpoint {
     }
 
     fn poll_established(&mut self, _: &mut AnyQp) -> Result<bool> {
-        Ok(self.end.wire.watchers[self.end.peer as usize].get().is_some())
+        let End { side, peer, ref wire } = self.end;
+        if !wire.is_ready[side as usize].swap(true, SeqCst) {
+            wire.wake(peer);
+        }
+        let has_left = self.end.with(|fabric| fabric.is_stopped(peer));
+        match wire.is_ready[peer as usize].load(SeqCst) {
+            false if has_left => Err(LinkError::Disconnected.into()),
+            is_ready => Ok(is_ready),
+        }
     }
 
     fn is_over(&mut self) -> bool {

@@ -13,6 +13,7 @@ mod choosing;
 mod closing;
 mod dead_peers;
 mod descriptors;
+mod driver;
 mod errors;
 mod field_cases;
 mod floors;
@@ -30,6 +31,7 @@ mod split;
 mod spy;
 mod stopping;
 mod support;
+mod syndrome;
 #[cfg(feature = "tokio")]
 mod transfer_futures;
 mod transfers;

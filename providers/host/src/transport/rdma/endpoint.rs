@@ -150,7 +150,8 @@ unsafe impl Endpoint for RdmaEndpoint {
     unsafe fn create_qp(&mut self, cq: &mut AnyCq, params: &Params) -> Result<AnyQp> {
         let (protection, factory) = self.device();
         demands::check(protection.context().device(), params)?;
-        let sizes = QueueSizes::new(params.send_depth, params.receives, params.max_inline);
+        let sizes = QueueSizes::new(params.send_depth, params.receives, params.max_inline)
+            .with_gather(self.settings.max_gather);
         let (qp, cq_observer) = match cq.downcast_mut::<StandIn>() {
             Some(Unpolled((make_qp, observer))) => (make_qp(protection, sizes)?, observer.clone()),
             None => ((factory.create_qp)(protection, cq, sizes)?, device_cq(cq).watch().observer()),
