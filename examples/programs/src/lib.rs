@@ -32,4 +32,5 @@ pub fn join<T>(thread: thread::JoinHandle<T>) -> T {
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/guide.md")]
 #[doc = include_str!("../../../docs/modes.md")]
+#[doc = include_str!("../../../docs/driver.md")]
 struct Manual;
