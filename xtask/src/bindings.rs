@@ -37,7 +37,7 @@ pub(crate) fn run(root: &Path) -> Result<()> {
 
     for (file, selection, import) in [
         ("types", "--blocklist-function=.*", "use libc::*;"),
-        ("prototypes", "--generate=functions", "use {super::types::*, libc::*};"),
+        ("prototypes", "--generate=functions", "use {super::types::*, libc::sockaddr};"),
     ] {
         cmd!(
             sh,

@@ -1,10 +1,10 @@
 //! The flags that make a connection, shared by `pipe` and `perf`.
 
-use std::env;
 use std::io::{self, Write};
+use std::num::TryFromIntError;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use immring::{Channel, Config, ErrorKind, Listener, Mtu, Transport};
@@ -66,6 +66,15 @@ pub(crate) struct Flags {
     /// A bound on the path MTU, with `--bootstrap tcp`
     #[arg(long, value_name = "BYTES", value_parser = parse_mtu)]
     mtu: Option<Mtu>,
+    /// The traffic class of RDMA packets: four times the DSCP, plus the ECN bits
+    #[arg(long, value_name = "CLASS", value_parser = parse_number::<u8>)]
+    traffic_class: Option<u8>,
+    /// InfiniBand's service level, or the Ethernet priority; rdma_cm's path must have it
+    #[arg(long, value_name = "LEVEL", value_parser = parse_number::<u8>)]
+    service_level: Option<u8>,
+    /// The InfiniBand partition, such as 0x8001; with rdma_cm, ADDR must be in it
+    #[arg(long, value_name = "KEY", value_parser = parse_number::<u16>)]
+    pkey: Option<u16>,
     /// How long a handshake may take [default: 10]
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     connect_timeout: Option<Duration>,
@@ -154,6 +163,9 @@ impl Flags {
         config = set(config, self.ib_port, Config::port);
         config = set(config, self.gid_index, Config::gid_index);
         config = set(config, self.mtu, Config::mtu);
+        config = set(config, self.traffic_class, Config::traffic_class);
+        config = set(config, self.service_level, Config::service_level);
+        config = set(config, self.pkey, Config::pkey);
         config = set(config, self.connect_timeout, Config::connect_timeout);
         config = set(config, peer_timeout, Config::peer_timeout);
         set(config, self.retransmit_timeout, Config::retransmit_timeout)
@@ -179,10 +191,7 @@ impl Flags {
     fn is_passer_by(&self, kind: ErrorKind) -> bool {
         // Nothing reaches an rdma_cm port by accident, and then speaks.
         let only_cm = matches!(self.bootstrap, Bootstrap::Cm)
-            && self.transport.map_or_else(
-                || env::var_os("IMMRING_TRANSPORT").is_none_or(|it| it == "rdma"),
-                |it| it == Transport::RDMA,
-            );
+            && self.config().chosen_transport().is_ok_and(|it| it == Transport::RDMA);
         match kind {
             ErrorKind::Disconnected | ErrorKind::TimedOut => true,
             ErrorKind::Stranger => !only_cm,
@@ -201,6 +210,15 @@ fn set<T>(config: Config, value: Option<T>, setter: fn(Config, T) -> Config) -> 
 /// Every suffix is binary: 64K, 64KB and 64KiB are the same.
 pub(crate) fn parse_bytes(text: &str) -> Result<usize> {
     Ok(parse_size::Config::new().with_binary().parse_size(text)?.try_into()?)
+}
+
+/// In decimal, or after `0x` in hexadecimal, as sysfs and the switches' manuals write these.
+fn parse_number<T: TryFrom<u64, Error = TryFromIntError>>(text: &str) -> Result<T> {
+    let number = match text.to_ascii_lowercase().strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16),
+        None => text.parse(),
+    };
+    T::try_from(number?).map_err(|_| anyhow!("it has only {} bits", 8 * size_of::<T>()))
 }
 
 fn parse_seconds(text: &str) -> Result<Duration> {

@@ -30,7 +30,7 @@ pub(crate) struct Args {
     #[arg(long)]
     listen: bool,
     /// Copy stdin to stdout through two simulated endpoints
-    #[arg(long, conflicts_with_all = ["address", "listen", "device", "ib_port", "gid_index", "mtu"])]
+    #[arg(long, conflicts_with_all = ["address", "listen", "device", "ib_port", "gid_index", "mtu", "traffic_class", "service_level", "pkey"])]
     loopback: bool,
     #[command(flatten)]
     flags: Flags,

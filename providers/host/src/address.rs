@@ -5,14 +5,15 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6, ToSocketAdd
 use std::os::unix::net::UnixDatagram;
 use std::{io, ptr};
 
-use crate::{Error, ErrorKind, Result};
+use crate::transport::interface_addresses;
+use crate::{Error, ErrorKind, Limit, Result};
 
 /// The socket addresses that `text` stands for, at least one, in the order in which to try them.
 /// Every call that takes an address reads text this way. A host name is looked up, which blocks.
 ///
 /// | Part | Forms |
 /// |---|---|
-/// | Host | `192.0.2.1`, `[2001:db8::1]`, `[::ffff:192.0.2.1]`, a name, `name (192.0.2.1)`, or `*` for every address |
+/// | Host | `192.0.2.1`, `[2001:db8::1]`, `[::ffff:192.0.2.1]`, a name, `name (192.0.2.1)`, or `*` for `0.0.0.0` and then `[::]` |
 /// | Interface | `[fe80::1%eth0]`, `[fe80::1]%eth0`, `192.0.2.1%eth0`. A wildcard then stands for that interface's addresses |
 /// | Port | A number, a service's name, or `*` for any |
 ///
@@ -105,8 +106,8 @@ impl<'a> Host<'a> {
 
     fn addresses(&self, port: u16) -> io::Result<Vec<SocketAddr>> {
         let ips: Vec<IpAddr> = match self.name {
-            // ss prints this for a socket that takes both versions of IP.
-            "*" => vec![Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()],
+            // IPv4 comes first, as an iWARP listener on IPv6's wildcard does not take it too.
+            "*" => vec![Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()],
             name => (name, port).to_socket_addrs()?.map(|it| it.ip().to_canonical()).collect(),
         };
         let mut found = Vec::new();
@@ -115,8 +116,10 @@ impl<'a> Host<'a> {
                 (IpAddr::V6(ip), Some(interface)) if ip.is_unicast_link_local() => {
                     found.push(SocketAddrV6::new(ip, port, 0, index_of(interface)?).into());
                 }
-                (_, Some(_)) if ip.is_unspecified() => {
-                    return Err(invalid("give an address of that interface"));
+                (_, Some(interface)) if ip.is_unspecified() => {
+                    let own = interface_addresses(interface).map_err(io::Error::other)?.into_iter();
+                    let own = own.filter(|own| own.is_ipv4() == ip.is_ipv4());
+                    found.extend(own.map(|own| SocketAddr::new(own, port)));
                 }
                 // The address is enough, and the interface may be another machine's.
                 _ => found.push((ip, port).into()),
@@ -164,6 +167,9 @@ fn invalid(reason: impl Into<String>) -> io::Error {
 }
 
 fn unresolved(what: &str, cause: io::Error) -> Error {
+    if Limit::behind(&cause).is_some() {
+        return Error::os("resolve the address", cause);
+    }
     Error::new(ErrorKind::InvalidConfig, cause)
         .during(format!("resolve {what}, which must be host:port or [v6]:port"))
 }

@@ -199,8 +199,13 @@ impl Config {
         Self { transport: Some(transport), ..self }
     }
 
-    /// Checks everything, too.
-    pub(crate) fn chosen_transport(&self) -> Result<Transport> {
+    /// The transport that it stands for, be that by [`transport`](Self::transport), the environment
+    /// or default.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidConfig`], if the configuration is impossible or the variable names none.
+    pub fn chosen_transport(&self) -> Result<Transport> {
         self.params()?;
         self.transport.map_or_else(Transport::from_environment, Ok)
     }
@@ -238,6 +243,27 @@ impl Config {
     /// A bound on the path MTU, for [`Bootstrap::Tcp`].
     pub fn mtu(mut self, mtu: Mtu) -> Self {
         self.settings.rdma.mtu = Some(mtu);
+        self
+    }
+
+    /// The traffic class of this end's RDMA packets, by which a lossless RoCE network knows them.
+    /// It is four times the DSCP, plus the ECN bits: 106 for DSCP 26.
+    pub fn traffic_class(mut self, class: u8) -> Self {
+        self.settings.rdma.traffic_class = Some(class);
+        self
+    }
+
+    /// InfiniBand's service level, up to 15, or on RoCE the Ethernet priority, up to 7. rdma_cm
+    /// chooses its own, so with that bootstrap a path that has another is refused.
+    pub fn service_level(mut self, level: u8) -> Self {
+        self.settings.rdma.service_level = Some(level);
+        self
+    }
+
+    /// The key of the InfiniBand partition to join, such as `0x8001`. By default it is the port's
+    /// first. rdma_cm goes by the address, so with that bootstrap an address in another is refused.
+    pub fn pkey(mut self, key: u16) -> Self {
+        self.settings.rdma.pkey = Some(key);
         self
     }
 

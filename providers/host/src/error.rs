@@ -12,6 +12,8 @@ use immring_core::{Error as LinkError, SetupError};
 use immring_verbs::Error as VerbsError;
 use rustix::io::Errno;
 
+use crate::Limit;
+
 /// The result of this crate's calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -33,6 +35,8 @@ struct Detail {
     cause: Arc<Cause>,
     vendor_syndrome: Option<u32>,
     fatal: bool,
+    /// What explains a bare `errno`.
+    limit: Option<Limit>,
 }
 
 /// The cause of an [`Error`].
@@ -85,14 +89,16 @@ pub enum ErrorKind {
     Access,
     /// This end gave the channel up: it aborted, or dropped a sender that had not shut down.
     Aborted,
-    /// The device reported some other failure.
+    /// The device has gone, or reported some other failure.
     Device,
     /// The object belongs to the parent of this forked process.
     Forked,
-    /// A system call failed.
+    /// A system call failed. [`Error::limit`] says whether a limit of the environment is to blame.
     Os,
     /// The transfer was cancelled before it began. The channel goes on.
     Cancelled,
+    /// A listener has stopped for good, as when its device is removed. Bind a new one.
+    NotListening,
 }
 
 impl Error {
@@ -100,11 +106,14 @@ impl Error {
 
     /// An error of a transport's own. The message should name the cause, and any remedy.
     pub fn new(kind: ErrorKind, cause: impl Into<Box<Cause>>) -> Self {
+        let cause: Box<Cause> = cause.into();
+        let limit = cause.downcast_ref().filter(|_| kind == ErrorKind::Os).and_then(Limit::behind);
         let detail = Detail {
             action: None,
-            cause: cause.into().into(),
+            cause: cause.into(),
             vendor_syndrome: None,
             fatal: false,
+            limit,
         };
         Self { kind, detail: Some(Box::new(detail)) }
     }
@@ -146,6 +155,10 @@ impl Error {
         causes.any(|it| it.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::AddrInUse))
     }
 
+    pub(crate) fn is_stale(&self) -> bool {
+        matches!(self.get_ref().and_then(|it| it.downcast_ref()), Some(VerbsError::Stale { .. }))
+    }
+
     pub(crate) fn duplicate(&self) -> Self {
         Self { kind: self.kind, detail: self.detail.clone() }
     }
@@ -165,6 +178,15 @@ impl Error {
     /// for instance.
     pub fn get_ref(&self) -> Option<&Cause> {
         self.detail.as_ref().map(|detail| &*detail.cause)
+    }
+
+    /// The limit of the environment that caused it, if one did. The locked-memory limit has
+    /// [a kind](ErrorKind::LockedMemory) instead.
+    pub fn limit(&self) -> Option<Limit> {
+        let Detail { cause, limit, .. } = self.detail.as_deref()?;
+        limit
+            .or_else(|| cause.downcast_ref::<VerbsError>()?.limit())
+            .or_else(|| cause.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref().copied())
     }
 
     /// The cause, for a program to act on.
@@ -192,6 +214,9 @@ impl fmt::Display for Error {
         }
         if let Some(syndrome) = detail.vendor_syndrome {
             write!(f, " (vendor syndrome {syndrome:#x})")?;
+        }
+        if let Some(limit) = detail.limit {
+            write!(f, "; {limit}")?;
         }
         self.kind.advice().map_or(Ok(()), |advice| write!(f, "; {advice}"))
     }
@@ -297,12 +322,16 @@ impl From<VerbsError> for Error {
             VerbsError::LockedMemory { .. } => ErrorKind::LockedMemory,
             VerbsError::Forked => return Self::forked(),
             VerbsError::InvalidOption(_) => ErrorKind::InvalidConfig,
-            VerbsError::NobodyListening { .. } | VerbsError::Rejected { .. } => {
-                ErrorKind::ConnectionRefused
-            }
+            VerbsError::NobodyListening { .. }
+            | VerbsError::Rejected { .. }
+            | VerbsError::Stale { .. } => ErrorKind::ConnectionRefused,
             VerbsError::Unreachable { .. } => ErrorKind::Unreachable,
             VerbsError::Abandoned { .. } | VerbsError::ConnectionManager { .. } => {
                 ErrorKind::Disconnected
+            }
+            VerbsError::DeviceGone { .. } => ErrorKind::Device,
+            VerbsError::NotListening { .. } => {
+                return Self::new(ErrorKind::NotListening, error).fatal();
             }
             VerbsError::Stranger { .. } => ErrorKind::Stranger,
             VerbsError::Incompatible { .. } => ErrorKind::Mismatch,
@@ -336,6 +365,7 @@ impl From<Error> for io::Error {
             | ErrorKind::Mismatch
             | ErrorKind::Protocol => Io::InvalidData,
             ErrorKind::Reserved | ErrorKind::Unread => Io::ResourceBusy,
+            ErrorKind::NotListening => Io::AddrNotAvailable,
             ErrorKind::Shutdown => Io::BrokenPipe,
             ErrorKind::Pinned => Io::Deadlock,
             ErrorKind::Disconnected => Io::ConnectionReset,

@@ -68,7 +68,7 @@ pub use front::stream::{Stream, StreamReader};
 pub use front::tokio;
 pub use front::{driver, latest, transfer};
 pub use immring_core::{Mode, Notify, Slot, Stats};
-pub use immring_verbs::{Bootstrap, Mtu};
+pub use immring_verbs::{Bootstrap, Limit, Mtu};
 pub use transport::Transport;
 pub use transport::rdma::Provider;
 

@@ -1,8 +1,8 @@
-//! What a process has one of: a thread in the background, and the state that it serves.
+//! What a process has one of, such as the state that a thread in the background serves.
 
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::{io, mem, ptr, thread};
+use std::{io, ptr};
 
 use crate::transport::Generation;
 
@@ -33,24 +33,5 @@ impl<T: Sync> PerProcess<T> {
                 drop(unsafe { Box::from_raw(new) });
             }
         }
-    }
-}
-
-/// The application's signals are for its own threads, which may be blocking them on purpose.
-pub(crate) fn spawn_without_signals(
-    name: &str,
-    run: impl FnOnce() + Send + 'static,
-) -> io::Result<()> {
-    // SAFETY: any bytes make a signal set, and the calls touch nothing but these two.
-    unsafe {
-        let [mut all, mut before] = [mem::zeroed(); 2];
-        libc::sigfillset(&mut all);
-        // A fault would otherwise skip the application's handler.
-        libc::sigdelset(&mut all, libc::SIGSEGV);
-        libc::sigdelset(&mut all, libc::SIGBUS);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let spawned = thread::Builder::new().name(name.into()).spawn(run);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
-        spawned.map(drop)
     }
 }

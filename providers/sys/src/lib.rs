@@ -36,5 +36,5 @@ mod generated {
 
 pub use generated::types::*;
 pub use inline::*;
-pub use loader::{Library, LoadError};
+pub use loader::{Library, LoadError, allow_disassociated_destroy};
 pub use tables::{Ibverbs, Mlx5, Rdmacm, ibverbs, mlx5, rdmacm};

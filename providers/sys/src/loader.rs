@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString, c_void};
 use std::fmt;
 use std::os::unix::ffi::OsStringExt;
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicBool;
 
 /// One of rdma-core's libraries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -85,6 +86,18 @@ pub enum LoadError {
     )]
     #[non_exhaustive]
     TooOld { library: Library, symbol: &'static str, version: &'static str },
+}
+
+/// The switch in libibverbs that `RDMAV_ALLOW_DISASSOC_DESTROY` sets, if it has one. While it is on,
+/// a function that destroys an object takes the `EIO` of a removed device for success.
+pub fn allow_disassociated_destroy() -> Option<&'static AtomicBool> {
+    let library = Handle::open(Library::Ibverbs).ok()?;
+    // SAFETY: the handle is open for ever. The symbol, whose version changes between releases, is a
+    // `bool` that the library writes only when it starts.
+    unsafe {
+        let switch = libc::dlsym(library.0.as_ptr(), c"verbs_allow_disassociate_destroy".as_ptr());
+        switch.cast::<AtomicBool>().as_ref()
+    }
 }
 
 /// An open library. It is never closed, so its symbols live for ever.

@@ -68,6 +68,7 @@ table! {
             (*mut ibv_context, u32, u32, *mut ibv_gid_entry, u32, usize) -> c_int;
         _ibv_query_gid_table @ "IBVERBS_1.11"
             (*mut ibv_context, *mut ibv_gid_entry, usize, u32, usize) -> isize;
+        ibv_query_pkey @ "IBVERBS_1.1" (*mut ibv_context, u8, c_int, *mut u16) -> c_int;
         ibv_ack_async_event @ "IBVERBS_1.1" (*mut ibv_async_event);
         ibv_alloc_pd @ "IBVERBS_1.1" (*mut ibv_context) -> *mut ibv_pd;
         ibv_dealloc_pd @ "IBVERBS_1.1" (*mut ibv_pd) -> c_int;
@@ -118,6 +119,9 @@ table! {
         rdma_get_cm_event @ "RDMACM_1.0"
             (*mut rdma_event_channel, *mut *mut rdma_cm_event) -> c_int;
         rdma_ack_cm_event @ "RDMACM_1.0" (*mut rdma_cm_event) -> c_int;
+        rdma_get_devices @ "RDMACM_1.0" (*mut c_int) -> *mut *mut ibv_context;
+        rdma_free_devices @ "RDMACM_1.0" (*mut *mut ibv_context);
+        rdma_set_option @ "RDMACM_1.0" (*mut rdma_cm_id, c_int, c_int, *mut c_void, usize) -> c_int;
         rdma_event_str @ "RDMACM_1.0" (rdma_cm_event_type) -> *const c_char;
     }
     optional {}

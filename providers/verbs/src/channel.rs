@@ -1,5 +1,6 @@
 //! Completion channels.
 
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -52,7 +53,18 @@ impl CompletionChannel {
     pub(crate) fn take_raw_event(&self) -> Result<bool> {
         self.context.generation().check()?;
         let event = os::read_record::<8>(self.as_fd());
-        Ok(event.map_err(|source| Error::os("read completion events", source))?.is_some())
+        event.map(|event| event.is_some()).or_else(|error| self.no_event(error))
+    }
+
+    /// What a failed read means. Once the device has gone, the descriptor stays ready and has no
+    /// more events.
+    pub(crate) fn no_event(&self, error: io::Error) -> Result<bool> {
+        match error.raw_os_error() {
+            Some(libc::EAGAIN) => {}
+            Some(libc::EIO) => self.context.note_removal(),
+            _ => return Err(Error::os("read completion events", error)),
+        }
+        Ok(false)
     }
 }
 

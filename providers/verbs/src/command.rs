@@ -75,5 +75,5 @@ fn execute<R: Request>(
 }
 
 fn failed(action: &'static str) -> impl FnOnce(i32) -> Error {
-    move |errno| Error::os(action, io::Error::from_raw_os_error(errno))
+    move |errno| crate::os::command_failed(action, io::Error::from_raw_os_error(errno))
 }

@@ -9,7 +9,7 @@ use std::{fmt, io, slice};
 use rdma_core_sys::{self as sys, Ibverbs, ibv_context, ibv_device};
 
 use crate::events::Watchers;
-use crate::{Device, Error, Generation, Result, fork, os};
+use crate::{Device, Error, Generation, Result, fork, limits, os};
 
 /// The names of this machine's RDMA devices, sorted. There may be none.
 ///
@@ -26,6 +26,8 @@ pub struct Context {
     device: Device,
     next_vector: AtomicU32,
     pub(crate) watchers: Watchers,
+    /// Whether the loss of its node in /dev is the only sign of its removal.
+    pub(crate) watches_node: bool,
 }
 
 impl Context {
@@ -37,14 +39,22 @@ impl Context {
     pub fn open(name: &str) -> Result<Arc<Self>> {
         static OPEN: Mutex<Vec<Weak<Context>>> = Mutex::new(Vec::new());
 
-        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        let lock = || OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        let find = |open: &[Weak<Self>]| {
+            open.iter().filter_map(Weak::upgrade).find(|context| {
+                context.device.name == name
+                    && context.generation().is_current()
+                    && !context.watchers.device_failed()
+            })
+        };
+        // Nobody may have read of its removal. That calls wakers, so it comes outside the lock.
+        let known = find(&lock());
+        if let Some(context) = known.filter(|context| context.check_present().is_ok()) {
+            return Ok(context);
+        }
+        let mut open = lock();
         open.retain(|context| context.strong_count() > 0);
-        let shared = open.iter().filter_map(Weak::upgrade).find(|context| {
-            context.device.name == name
-                && context.generation().is_current()
-                && !context.watchers.device_failed()
-        });
-        if let Some(context) = shared {
+        if let Some(context) = find(&open) {
             return Ok(context);
         }
         let raw = DeviceList::get()?.open(name)?;
@@ -53,7 +63,10 @@ impl Context {
         tracing::debug!(name, kind = %device.kind, "opened a device");
         // Or every process with one queue would choose the same.
         let next_vector = std::process::id().into();
-        let context = Arc::new(Self { raw, device, next_vector, watchers: Watchers::default() });
+        let watchers = Watchers::default();
+        let mut context = Self { raw, device, next_vector, watchers, watches_node: false };
+        context.watches_node = context.may_hold_up_removal() && context.has_node();
+        let context = Arc::new(context);
         os::set_nonblocking(context.async_fd())?;
         open.push(Arc::downgrade(&context));
         Ok(context)
@@ -135,6 +148,7 @@ struct DeviceList {
 
 impl DeviceList {
     fn get() -> Result<Self> {
+        limits::require_spare_descriptors()?;
         let (verbs, mut len) = (sys::ibverbs()?, 0);
         // SAFETY: `len` is writable.
         let list = NonNull::new(unsafe { (verbs.ibv_get_device_list)(&mut len) });
@@ -170,8 +184,11 @@ impl DeviceList {
         };
         fork::protect_queues(self.verbs);
         // SAFETY: the list keeps the device, and the context then takes its own reference.
-        let context = unsafe { (self.verbs.ibv_open_device)(device) };
-        let context = os::created("open the device's node in /dev/infiniband", context)?;
+        let (node, context) = unsafe {
+            (os::string((*device).dev_name.as_ptr()), (self.verbs.ibv_open_device)(device))
+        };
+        let context = NonNull::new(context)
+            .ok_or_else(|| limits::unopened("open the device's node in /dev/infiniband", &node))?;
         Ok(OpenDevice { context, verbs: self.verbs, generation: Generation::current() })
     }
 }

@@ -55,8 +55,8 @@ impl Drop for ProtectionDomain {
     fn drop(&mut self) {
         if self.context.generation().is_current() {
             // SAFETY: the domain is ours, and is freed once.
-            let code = unsafe { (self.context.verbs().ibv_dealloc_pd)(self.as_ptr()) };
-            os::warn_if_leaked("protection domain", code);
+            let free = || unsafe { (self.context.verbs().ibv_dealloc_pd)(self.as_ptr()) };
+            os::warn_if_leaked("protection domain", self.context.destroy(free));
         }
     }
 }

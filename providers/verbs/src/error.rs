@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use rdma_core_sys::LoadError;
 
-use crate::FrameError;
+use crate::{FrameError, Limit};
 
 /// The result of a set-up call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -80,17 +80,31 @@ pub enum Error {
     #[error("connecting with {peer} failed with {event}: check that both use one bootstrap")]
     #[non_exhaustive]
     ConnectionManager { peer: SocketAddr, event: String, source: io::Error },
+    #[error(
+        "{peer} still has an old connection with this queue pair's number, as after a reboot, and \
+         is ending it: try again"
+    )]
+    #[non_exhaustive]
+    Stale { peer: SocketAddr },
+    #[error(
+        "{device} has failed or was removed: drop all that uses it, and start again once it is back"
+    )]
+    #[non_exhaustive]
+    DeviceGone { device: String },
+    #[error("no longer listening on {address}: {reason}")]
+    #[non_exhaustive]
+    NotListening { address: SocketAddr, reason: String },
     #[error("`{0}` was called out of order, or after the connection had failed")]
     OutOfOrder(&'static str),
-    #[error("cannot {action}")]
+    #[error("cannot {action}{}", limit.map(|it| format!(": {it}")).unwrap_or_default())]
     #[non_exhaustive]
-    Os { action: &'static str, source: io::Error },
+    Os { action: &'static str, source: io::Error, limit: Option<Limit> },
 }
 
 impl Error {
     /// A failed system or library call. `action` completes the words "cannot ...".
     pub fn os(action: &'static str, source: io::Error) -> Self {
-        Self::Os { action, source }
+        Self::Os { action, limit: Limit::behind(&source), source }
     }
 
     /// The same, with the cause taken from `errno`.
@@ -102,6 +116,11 @@ impl Error {
     /// if that explains the failure.
     pub fn pinning(action: &'static str, needed: usize, source: io::Error) -> Self {
         crate::region::explain_pinning(action, needed, source)
+    }
+
+    /// The limit of the environment that caused it, if one did.
+    pub fn limit(&self) -> Option<Limit> {
+        if let Self::Os { limit, .. } = self { *limit } else { None }
     }
 
     /// The `errno` behind this error, if there is one.

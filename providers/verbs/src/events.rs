@@ -94,14 +94,16 @@ impl Watch {
         self.0.context.watchers.report(self.0.handle, AsyncFailure::CompletionQueue);
     }
 
-    /// Has `waker` woken at the first failure. An owner that sleeps needs this, because another
-    /// thread may take the event from the shared descriptor.
+    /// Has `waker` woken at the queue's first failure, and at the device's. An owner that sleeps
+    /// needs this, because another thread may take the event from the shared descriptor.
     pub fn set_waker(&self, waker: Waker) {
         let mut table = self.0.context.watchers.lock();
+        let overdue = table.device_failed.then(|| waker.clone());
         let replaced = table.slot(&self.0).and_then(|slot| slot.waker.replace(waker));
         // A waker may own a watch, whose destructor takes the lock.
         drop(table);
         drop(replaced);
+        overdue.into_iter().for_each(Waker::wake);
     }
 }
 
@@ -129,6 +131,8 @@ pub(crate) struct Watchers(Mutex<Table>);
 struct Table {
     slots: HashMap<u64, Slot>,
     device_failed: bool,
+    /// The kernel has said that the device is dead, which it does once nothing of it runs.
+    had_last_event: bool,
 }
 
 struct Slot {
@@ -147,18 +151,31 @@ impl Watchers {
         self.lock().device_failed
     }
 
-    fn report(&self, handle: u64, failure: AsyncFailure) {
+    pub(crate) fn had_last_event(&self) -> bool {
+        self.lock().had_last_event
+    }
+
+    /// Returns whether that is news.
+    pub(crate) fn fail_device(&self) -> bool {
         let mut table = self.lock();
-        let wakers: Vec<_> = if failure == AsyncFailure::Device {
-            table.device_failed = true;
-            table.slots.values_mut().filter_map(|slot| slot.waker.take()).collect()
-        } else {
-            let Some(slot) = table.slots.get_mut(&handle) else { return };
-            slot.failure.get_or_insert(failure);
-            slot.waker.take().into_iter().collect()
-        };
+        if std::mem::replace(&mut table.device_failed, true) {
+            return false;
+        }
+        let wakers: Vec<_> = table.slots.values().filter_map(|slot| slot.waker.clone()).collect();
         drop(table);
         wakers.into_iter().for_each(Waker::wake);
+        true
+    }
+
+    fn report(&self, handle: u64, failure: AsyncFailure) {
+        let mut table = self.lock();
+        let Some(slot) = table.slots.get_mut(&handle).filter(|it| it.failure.is_none()) else {
+            return;
+        };
+        slot.failure = Some(failure);
+        let waker = slot.waker.clone();
+        drop(table);
+        waker.into_iter().for_each(Waker::wake);
     }
 }
 
@@ -176,18 +193,37 @@ impl Context {
     ///
     /// If the descriptor cannot be read.
     pub fn dispatch_events(&self) -> Result<()> {
+        self.read_events(|event_type, failure| {
+            tracing::debug!(
+                device = self.device().name,
+                event_type,
+                ?failure,
+                "asynchronous event"
+            );
+        })
+    }
+
+    /// Logging runs the application's code, which not every caller can allow.
+    pub(crate) fn read_events(
+        &self,
+        log: impl Fn(sys::ibv_event_type, Option<AsyncFailure>),
+    ) -> Result<()> {
         self.generation().check()?;
         // `ibv_get_async_event` would take the handle of a raw queue for a pointer.
         while let Some(record) = os::read_record::<16>(self.async_fd())
             .map_err(|source| Error::os("read the device's events", source))?
         {
             let [handle @ .., a, b, c, d, _, _, _, _] = record;
-            self.dispatch(u64::from_ne_bytes(handle), u32::from_ne_bytes([a, b, c, d]));
+            let event_type = u32::from_ne_bytes([a, b, c, d]);
+            log(event_type, self.dispatch(u64::from_ne_bytes(handle), event_type));
+        }
+        if self.watches_node && !self.has_node() {
+            self.note_removal();
         }
         Ok(())
     }
 
-    fn dispatch(&self, handle: u64, event_type: sys::ibv_event_type) {
+    fn dispatch(&self, handle: u64, event_type: sys::ibv_event_type) -> Option<AsyncFailure> {
         let failure = match event_type {
             sys::IBV_EVENT_CQ_ERR => Some(AsyncFailure::CompletionQueue),
             sys::IBV_EVENT_QP_FATAL => Some(AsyncFailure::QueuePair),
@@ -196,9 +232,13 @@ impl Context {
             sys::IBV_EVENT_DEVICE_FATAL => Some(AsyncFailure::Device),
             _ => None,
         };
-        tracing::debug!(device = self.device().name, event_type, ?failure, "asynchronous event");
-        if let Some(failure) = failure {
-            self.watchers.report(handle, failure);
+        match failure {
+            Some(AsyncFailure::Device) => {
+                self.watchers.lock().had_last_event = true;
+                self.note_removal();
+            }
+            Some(failure) => self.watchers.report(handle, failure),
+            None => {}
         }
         if handle & 1 == 0 {
             let mut event = sys::ibv_async_event { event_type, ..Default::default() };
@@ -207,5 +247,6 @@ impl Context {
             // for this call. The call ignores the handle in events of a port or device.
             unsafe { (self.verbs().ibv_ack_async_event)(&mut event) };
         }
+        failure
     }
 }

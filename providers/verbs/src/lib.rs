@@ -36,6 +36,7 @@ mod error;
 mod events;
 mod fork;
 mod interfaces;
+mod limits;
 mod mapping;
 mod ordering;
 mod os;
@@ -44,12 +45,19 @@ mod port;
 mod queues;
 mod quirks;
 mod region;
+mod removal;
+// Shared with the host crate. Not API.
+#[doc(hidden)]
+pub mod threads;
 
 pub use channel::CompletionChannel;
 // For the fuzzer. Not API.
 #[doc(hidden)]
 pub use connect::frame::Frame;
 pub use connect::frame::FrameError;
+// For the host crate. Not API.
+#[doc(hidden)]
+pub use connect::interface_addresses;
 pub use connect::{Bootstrap, Connection, Listener, Options, SharedEvents};
 pub use context::{Context, device_names};
 pub use device::{Device, DeviceLimits, DriverKind, Transport};
@@ -58,6 +66,7 @@ pub use driver::{DeviceCq, DeviceQp, Driver, QpMaker, QueueSizes};
 pub use error::{Error, Result};
 pub use events::{AsyncFailure, Observer, Watch};
 pub use fork::{Epoch, Generation};
+pub use limits::Limit;
 pub use mapping::{Mapping, page_size};
 pub use ordering::WriteOrder;
 pub use plain::{Plain, PlainCq, PlainQp};

@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 
 use rustix::io::Errno;
 
-use crate::{Error, Result};
+use crate::{Error, Limit, Result};
 
 /// Checks a call that returns zero, an `errno`, or a negative number with `errno` set. Providers
 /// differ in which of the last two they use.
@@ -26,6 +26,14 @@ pub(crate) fn check(action: &'static str, code: c_int) -> Result<()> {
 
 pub(crate) fn created<T>(action: &'static str, object: *mut T) -> Result<NonNull<T>> {
     NonNull::new(object).ok_or_else(|| Error::last_os(action))
+}
+
+/// For a command that is written to a descriptor, which the kernel refuses for only one reason.
+pub(crate) fn command_failed(action: &'static str, source: io::Error) -> Error {
+    match Errno::from_io_error(&source) {
+        Some(Errno::ACCESS) => Error::Os { action, source, limit: Some(Limit::Credentials) },
+        _ => Error::os(action, source),
+    }
 }
 
 /// Reports a failure that a destructor cannot return.

@@ -120,10 +120,7 @@ impl LibraryCq {
             unsafe { (verbs.ibv_ack_cq_events)(self.as_ptr(), 1) };
             return Ok(true);
         }
-        match io::Error::last_os_error() {
-            error if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
-            error => Err(Error::os("read completion events", error)),
-        }
+        self.channel.no_event(io::Error::last_os_error())
     }
 }
 
@@ -132,7 +129,8 @@ impl Drop for LibraryCq {
         let context = self.channel.context();
         if context.generation().is_current() {
             // SAFETY: the queue is ours, and each of its queue pairs held it.
-            let code = unsafe { (context.verbs().ibv_destroy_cq)(self.as_ptr()) };
+            let code =
+                context.destroy(|| unsafe { (context.verbs().ibv_destroy_cq)(self.as_ptr()) });
             os::warn_if_leaked("completion queue", code);
         }
     }
@@ -214,7 +212,11 @@ impl LibraryQp {
         // SAFETY: the queue pair is live, and the call may write to this copy of `attr`.
         let code =
             unsafe { (context.verbs().ibv_modify_qp)(qp.as_ptr(), &mut { *attr }, mask as _) };
-        os::check(ACTION, code)
+        let resets = mask & sys::IBV_QP_STATE != 0 && attr.qp_state == sys::IBV_QPS_RESET;
+        match os::check(ACTION, code) {
+            Err(error) if resets && context.has_stopped_for_good(error.raw_os_error()) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// Whether the device promises to place each incoming WRITE in order. Ask once connected.
@@ -259,7 +261,7 @@ impl LibraryQp {
             return Err(Fault::Stop(libc::EACCES));
         }
         // SAFETY: the queue pair is ours, and is forgotten after success.
-        os::status(unsafe { (context.verbs().ibv_destroy_qp)(qp.as_ptr()) })
+        os::status(context.destroy(|| unsafe { (context.verbs().ibv_destroy_qp)(qp.as_ptr()) }))
             .map_err(|error| Fault::Stop(error.raw_os_error().unwrap_or(libc::EIO)))?;
         self.qp = None;
         Ok(())

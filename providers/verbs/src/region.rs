@@ -237,7 +237,7 @@ impl Region {
         let context = self.domain.context();
         context.generation().check()?;
         // SAFETY: the registration is ours, and is ended once.
-        let code = unsafe { (context.verbs().ibv_dereg_mr)(mr.as_ptr()) };
+        let code = context.destroy(|| unsafe { (context.verbs().ibv_dereg_mr)(mr.as_ptr()) });
         os::check("deregister memory", code).inspect_err(|error| {
             tracing::warn!(?error, "leaking memory that the device can still reach");
             mem::forget((self.mapping.clone(), self.domain.clone()));

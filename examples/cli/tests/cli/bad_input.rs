@@ -45,6 +45,9 @@ fn impossible_flags_are_refused_with_the_reason() {
         ("pipe --loopback --connect-timeout=-1", "--connect-timeout"),
         ("pipe --listen 127.0.0.1:0 --mtu 1500", "256, 512, 1024, 2048 or 4096"),
         ("pipe --listen 127.0.0.1:0 --mtu 1024", "only the tcp bootstrap"),
+        ("pipe --listen 127.0.0.1:0 --traffic-class 256", "only 8 bits"),
+        ("pipe --listen 127.0.0.1:0 --service-level 16", "at most 15"),
+        ("pipe --listen 127.0.0.1:0 --pkey 0x8000", "name no partition"),
         ("pipe --listen 127.0.0.1", "host:port or [v6]:port"),
         ("pipe --loopback 127.0.0.1:0", "cannot be used with"),
         ("pipe", "<ADDR>"),
@@ -156,7 +159,9 @@ mod in_guest {
         };
         for ip in ["192.0.2.1", "198.51.100.1"] {
             let site = Site::at(ip);
-            let (listener, address) = Running::listen(&mut site.listener("pipe"));
+            // An empty variable names no transport.
+            let (listener, address) =
+                Running::listen(site.listener("pipe").env("IMMRING_TRANSPORT", ""));
             let _stranger = greet(Stranger::dial(&address));
             listener.wait(PROMPT).failed(&[cause]);
 

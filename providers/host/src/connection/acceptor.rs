@@ -12,7 +12,7 @@ use slab::Slab;
 
 use super::owned::OwnedEndpoint;
 use super::{Connection, Handshake};
-use crate::reactor::{Owner, Pool, Reactor, Sources, Subscription};
+use crate::reactor::{Owner, Pool, Reactor, Sources, Subscription, is_readable};
 use crate::transport::{Listener, Watcher};
 use crate::{Config, Error, ErrorKind, Result};
 
@@ -20,13 +20,20 @@ use crate::{Config, Error, ErrorKind, Result};
 /// peers can thus keep nobody out, and a burst of honest ones merely queues.
 const GRACE: Duration = Duration::from_secs(2);
 
+/// How long to wait after a failure that would only repeat itself, as when descriptors have run out
+/// and the request is still there.
+const RESPITE: Duration = Duration::from_millis(100);
+
 #[derive(Debug)]
 pub(crate) struct Acceptor {
     /// Outside a hub each has a reactor of its own, which its subscription here watches.
     pending: Slab<(Handshake, Option<Subscription>)>,
     /// One for each transport, all on the same address. They take turns.
     listeners: Vec<Box<dyn Listener>>,
-    /// Its timer runs while requests are left waiting, until the oldest handshake's grace ends.
+    address: SocketAddr,
+    /// Why the last of them stopped.
+    pub(crate) end: Option<Error>,
+    /// Its timer ends a pause, or else has the listeners checked.
     subscription: Subscription,
     watcher: Arc<dyn Watcher>,
     paused: bool,
@@ -48,14 +55,22 @@ impl Acceptor {
             .map_err(|error| error.during(format!("listen on {address}")))?;
         let subscription = Subscription::new(reactor, Owner::Listener(number));
         let watcher = subscription.watcher(Sources::CONNECTION);
-        let (pending, config) = (Slab::new(), config.clone());
-        let mut acceptor =
-            Self { pending, listeners, subscription, watcher, paused: true, number, config };
+        let mut acceptor = Self {
+            pending: Slab::new(),
+            address: listeners[0].local_addr(),
+            listeners,
+            end: None,
+            subscription,
+            watcher,
+            paused: true,
+            number,
+            config: config.clone(),
+        };
         acceptor.resume().map(|()| acceptor)
     }
 
     pub(crate) fn local_addr(&self) -> SocketAddr {
-        self.listeners[0].local_addr()
+        self.address
     }
 
     /// Takes an event of its own or of one of its handshakes, and yields the connection or the
@@ -66,7 +81,11 @@ impl Acceptor {
         pool: Option<&mut Pool>,
     ) -> Result<Option<Connection>> {
         let Owner::Handshake { index, .. } = owner else {
-            return if self.paused { self.resume() } else { self.admit(pool) }.map(|()| None);
+            return match &self.end {
+                Some(end) => Err(end.duplicate()),
+                None if self.paused => self.resume().map(|()| None),
+                None => self.admit(pool).map(|()| None),
+            };
         };
         match self.pending.get_mut(index).map(|(handshake, _)| handshake.poll(pool)) {
             None => Ok(None),
@@ -77,11 +96,16 @@ impl Acceptor {
 
     fn admit(&mut self, pool: Option<&mut Pool>) -> Result<()> {
         if self.pending.len() >= self.config.max_handshakes {
-            return self.make_way();
+            let is_asked = self.listeners.iter().any(|listener| is_readable(listener.as_fd()));
+            return if is_asked { self.make_way() } else { Ok(()) };
         }
         self.listeners.rotate_left(1);
-        let request = self.listeners.iter_mut().find_map(|listener| listener.accept().transpose());
-        let Some(endpoint) = request.transpose()? else { return Ok(()) };
+        let mut listeners = self.listeners.iter_mut().enumerate();
+        let endpoint = match listeners.find_map(|(at, it)| Some((at, it.accept().transpose()?))) {
+            None => return Ok(()),
+            Some((_, Ok(endpoint))) => endpoint,
+            Some((at, Err(error))) => return self.recover(at, error, pool.is_some()),
+        };
         if let Some((_, peer)) = endpoint.addresses().filter(|(_, peer)| !self.config.admits(*peer))
         {
             drop(OwnedEndpoint::new(endpoint));
@@ -98,6 +122,24 @@ impl Acceptor {
         }
         self.pending.insert((handshake, nest));
         Ok(())
+    }
+
+    /// Passes on the error of one of the listeners, and sees that nobody spins on it.
+    fn recover(&mut self, listener: usize, error: Error, in_hub: bool) -> Result<()> {
+        if error.kind() == ErrorKind::NotListening {
+            self.pause();
+            self.listeners.remove(listener);
+            if !self.listeners.is_empty() {
+                return self.resume().and(Err(Error::new(ErrorKind::NoDevice, error).fatal()));
+            }
+            // A loop that ignores errors has to sleep between them. A hub reports it once.
+            self.end = Some(error.duplicate());
+            self.subscription.repeat((!in_hub).then_some(RESPITE))?;
+        } else if error.limit().is_some() {
+            self.pause();
+            self.subscription.repeat(Some(RESPITE))?;
+        }
+        Err(error)
     }
 
     fn make_way(&mut self) -> Result<()> {
@@ -123,8 +165,8 @@ impl Acceptor {
     }
 
     fn resume(&mut self) -> Result<()> {
-        if self.paused {
-            self.subscription.repeat(None)?;
+        if self.paused && self.end.is_none() {
+            self.subscription.repeat(self.listeners.iter().find_map(|it| it.check_period()))?;
             self.listeners.iter().try_for_each(|it| self.watcher.watch(it.as_fd(), false))?;
             self.paused = false;
         }

@@ -14,6 +14,9 @@ use crate::reactor::{Deadline, Owner, Pool, Reactor, Sources, Subscription};
 use crate::transport::{Candidate, Endpoint, Generation, sim};
 use crate::{Config, Error, ErrorKind, Result};
 
+/// How often a dial is repeated for a peer that remembers its queue pair's number.
+const STALE_RETRIES: usize = 3;
+
 /// A state machine that never waits. In a hub it is given the hub's [`Pool`] at every step.
 #[derive(Debug)]
 pub(crate) struct Handshake {
@@ -22,8 +25,10 @@ pub(crate) struct Handshake {
     subscription: Option<Subscription>,
     /// The transports that a dialler has yet to try.
     candidates: VecDeque<Candidate>,
-    /// When an unanswered dial lets the next have its turn.
-    gives_way: Option<(Candidate, Deadline)>,
+    /// The one being dialled, and when it lets the next have its turn if it is unanswered.
+    dialling: Option<(Candidate, Deadline)>,
+    /// Attempts that were refused as stale. They keep their queue pairs' numbers from the next.
+    stale: Vec<Progress>,
     /// A dial that failed at once. It is reported by the first poll, as a slower failure would be.
     rebuff: Option<Error>,
     pub(crate) reactor: Arc<Reactor>,
@@ -83,7 +88,8 @@ impl Handshake {
             reactor: subscription.reactor.clone(),
             subscription: Some(subscription),
             candidates: VecDeque::new(),
-            gives_way: None,
+            dialling: None,
+            stale: Vec::new(),
             rebuff: None,
             config: config.clone(),
             peer,
@@ -114,8 +120,7 @@ impl Handshake {
         let subscription = self.subscription.as_ref().ok_or_else(over)?;
         let left = self.config.connect_timeout.saturating_sub(self.started.elapsed());
         let patience = candidate.and_then(|it| it.patience).map(|patience| patience.min(left / 2));
-        self.gives_way =
-            candidate.zip(patience).map(|(it, patience)| (it, Deadline::after(Some(patience))));
+        self.dialling = candidate.map(|it| (it, Deadline::after(patience)));
         self.progress = Some(Progress::new(endpoint, subscription.watcher(Sources::CONNECTION)));
         // The first poll is due at once.
         subscription.wake();
@@ -133,6 +138,7 @@ impl Handshake {
         let timeout = self.config.connect_timeout;
         let outcome = match progress.advance(self.role, &self.config, subscription, pool) {
             Ok(true) => {
+                self.stale.clear();
                 let connection =
                     progress.finish(self.subscription.take().ok_or_else(over)?, &self.config);
                 return connection.map_err(|error| self.failed(error));
@@ -143,7 +149,7 @@ impl Handshake {
                 Err(error)
             }
             Ok(false) => {
-                match self.gives_way.filter(|it| !progress.established && it.1.has_passed()) {
+                match self.dialling.filter(|it| !progress.established && it.1.has_passed()) {
                     Some((slow, _)) => {
                         progress.abandon(self.role);
                         self.candidates.push_back(Candidate { patience: None, ..slow });
@@ -157,7 +163,13 @@ impl Handshake {
             }
             // Once a peer has answered, another transport would only reach the same one.
             Err(error) if progress.established => Err(error),
+            Err(error) if error.is_stale() && self.stale.len() < STALE_RETRIES => {
+                self.stale.push(progress);
+                self.dialling.inspect(|&(again, _)| self.candidates.push_front(again));
+                self.dial_next()
+            }
             Err(error) => {
+                self.stale.clear();
                 drop(progress);
                 self.fall_back(error)
             }

@@ -1,7 +1,6 @@
 //! One endpoint, from its first packet to the exchange of HELLOs.
 
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
 use immring_core::provider::CompletionQueue;
@@ -11,7 +10,7 @@ use super::opening::Opening;
 use super::owned::OwnedEndpoint;
 use super::{Connection, Obstacle};
 use crate::reactor::{Deadline, Errand, Member, Pool, Sources, Subscription};
-use crate::transport::{AnyCq, Completions, Watcher};
+use crate::transport::{AnyCq, Completions, Watcher, threads};
 use crate::{Config, Error, ErrorKind, Result};
 
 /// How often an iWARP connector repeats its empty WRITE while HELLO is unanswered.
@@ -172,9 +171,8 @@ impl Progress {
 
     pub(super) fn abandon(self, role: Role) {
         if self.slow_to_cancel && role == Role::Connector && !self.established {
-            // Without a thread, it is dropped here.
-            let slow = (self.opening, self.errand);
-            _ = thread::Builder::new().name("immring-abandon".into()).spawn(move || drop(slow));
+            // Not on a hub's workers, which a few silent listeners could then keep busy.
+            threads::discard((self.opening, self.errand));
         }
     }
 

@@ -102,7 +102,8 @@ pub enum Event {
     Ready(ChannelId),
     /// A connection that [`Hub::connect`] started has failed, and is gone.
     ConnectFailed(ChannelId, Error),
-    /// A peer's handshake has failed. The hub goes on listening.
+    /// A peer's handshake has failed. The hub goes on listening, unless the error is
+    /// [`ErrorKind::NotListening`], which comes once for an address that has lost its device.
     AcceptFailed(Error),
     /// A transfer that [`Hub::start`] started has succeeded or failed.
     Finished(ChannelId, Box<Finished>),
@@ -153,6 +154,9 @@ impl Hub {
     /// on: to drain the hub, serve them until it [is empty](Self::is_empty).
     pub fn stop_listening(&mut self) {
         self.listeners.clear();
+        if self.generation.is_current() {
+            self.pool.drop_orphans();
+        }
     }
 
     /// Lets any thread make the hub report [`Event::Woken`].
@@ -202,7 +206,11 @@ impl Hub {
     /// Drops a channel, or gives up connecting, and returns whether there was one. A channel
     /// stays until this is called, even once it has closed or failed.
     pub fn remove(&mut self, id: ChannelId) -> bool {
-        self.stage(id).is_some() && self.entries.try_remove(id.index).is_some()
+        let removed = self.stage(id).is_some() && self.entries.try_remove(id.index).is_some();
+        if self.generation.is_current() {
+            self.pool.drop_orphans();
+        }
+        removed
     }
 
     /// Reports the channel as ready again, after the others that are. With this, a server can
@@ -225,7 +233,7 @@ impl Hub {
         self.entries.is_empty()
     }
 
-    /// How many completion queues the channels have needed so far.
+    /// How many completion queues the channels have needed so far, on devices that are still there.
     pub fn completion_queues(&self) -> usize {
         self.pool.len()
     }
@@ -340,7 +348,7 @@ impl Hub {
         let any = !sources.is_empty();
         for (owner, source) in sources.drain(..) {
             result = result.and(match owner {
-                Owner::Queue(index) => self.pool.take_wakeup(index),
+                Owner::Queue(index) => self.pool.take_wakeup(index, source),
                 Owner::Device(index) => self.pool.take_device_events(index),
                 Owner::Channel(index) => self.handle_entry(index, source),
                 Owner::Itself => {
@@ -366,7 +374,10 @@ impl Hub {
                 let stage = self.open(id, connection);
                 self.insert(stage);
             }
-            Err(error) => self.news.push_back(Event::AcceptFailed(error)),
+            Err(error) => {
+                self.pool.drop_orphans();
+                self.news.push_back(Event::AcceptFailed(error));
+            }
         }
     }
 

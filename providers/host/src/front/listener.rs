@@ -17,7 +17,8 @@ use crate::{Channel, Config, Error, ErrorKind, Result, lock};
 /// Accepts channels, or the ends of [latest-value channels](crate::latest).
 ///
 /// Handshakes advance side by side, so a slow peer delays no other, but only within the calls
-/// that accept. An error from those concerns one peer: the listener goes on.
+/// that accept. An error from those concerns one peer, and the listener goes on, unless it is
+/// [`ErrorKind::NotListening`].
 ///
 /// ```no_run
 /// let listener = immring::Listener::bind("0.0.0.0:7471", &immring::Config::new())?;
@@ -66,7 +67,7 @@ impl<End> Listener<End> {
     ///
     /// # Errors
     ///
-    /// Why that handshake failed.
+    /// Why that handshake failed, or [`ErrorKind::NotListening`] for good.
     pub fn accept(&self) -> Result<End> {
         self.accept_until(Deadline::Never)
     }
@@ -101,9 +102,14 @@ impl<End> Listener<End> {
         }
     }
 
-    /// [`accept`](Self::accept), without end.
+    /// [`accept`](Self::accept), until that has given [`ErrorKind::NotListening`].
     pub fn incoming(&self) -> impl Iterator<Item = Result<End>> {
-        iter::repeat_with(|| self.accept())
+        let mut is_listening = true;
+        iter::from_fn(move || {
+            let outcome = is_listening.then(|| self.accept())?;
+            is_listening = !outcome.as_ref().is_err_and(|it| it.kind() == ErrorKind::NotListening);
+            Some(outcome)
+        })
     }
 
     /// The address that it listens on.
@@ -115,8 +121,9 @@ impl<End> Listener<End> {
         loop {
             match self.try_accept() {
                 Err(error) if error.would_block() && deadline.has_passed() => {
-                    return Err(Error::new(ErrorKind::TimedOut, "nobody connected in time")
-                        .during("accept"));
+                    let late = || Error::new(ErrorKind::TimedOut, "nobody connected in time");
+                    let end = lock(&self.acceptor).end.as_ref().map(Error::duplicate);
+                    return Err(end.unwrap_or_else(|| late().during("accept")));
                 }
                 Err(error) if error.would_block() => wait_readable(self, deadline)?,
                 result => return result,

@@ -53,6 +53,10 @@ pub(crate) fn wait_readable(fd: impl AsFd, deadline: Deadline) -> Result<()> {
     wait_for(fd, PollFlags::IN, deadline).map_err(|cause| Error::os("wait for events", cause))
 }
 
+pub(crate) fn is_readable(fd: impl AsFd) -> bool {
+    poll(&mut [PollFd::new(&fd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+}
+
 pub(crate) fn wait_writable(fd: impl AsFd) -> io::Result<()> {
     wait_for(fd, PollFlags::OUT, Deadline::Never)
 }

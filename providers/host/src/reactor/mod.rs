@@ -3,6 +3,7 @@
 //! A channel has a reactor to itself, unless it is in a hub, whose channels all share one.
 
 mod deadline;
+mod devices;
 mod inbox;
 mod pool;
 mod reminder;
@@ -20,7 +21,7 @@ use rustix::io::Errno;
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 use slab::Slab;
 
-pub(crate) use self::deadline::{Deadline, coarse_time, wait_readable, wait_writable};
+pub(crate) use self::deadline::{Deadline, coarse_time, is_readable, wait_readable, wait_writable};
 pub(crate) use self::inbox::Member;
 pub(crate) use self::pool::{Next, Pool};
 pub(crate) use self::reminder::Reminder;

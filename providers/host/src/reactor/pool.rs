@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use immring_core::provider::CompletionQueue;
 use immring_core::{Error as LinkError, Params};
+use slab::Slab;
 
+use super::devices::Watched;
 use super::inbox::{Member, Queue, Queues, Shared};
 use super::{Owner, Reactor, Sources, Subscription};
 use crate::Result;
@@ -14,6 +16,9 @@ use crate::transport::{Completions, Device, DeviceInfo, Endpoint, News, Watcher}
 const QUEUE_ENTRIES: u32 = 32_767;
 /// With more queues than this to poll, one that is found empty is armed, and left alone.
 const MAX_IDLE_AWAKE: usize = 8;
+
+/// The device of a queue that no newcomer can join.
+const GONE: usize = usize::MAX;
 
 /// What a hub does next, for the channel with that index.
 pub(crate) enum Next {
@@ -26,13 +31,16 @@ pub(crate) enum Next {
 #[derive(Debug)]
 pub(crate) struct Pool {
     shared: Shared,
-    devices: Vec<(Arc<dyn News>, Subscription)>,
+    devices: Slab<Watched>,
+    /// The queues of devices that have gone, with their sizes.
+    orphans: Vec<(usize, u32)>,
     pub(crate) reactor: Arc<Reactor>,
 }
 
 impl Pool {
     pub(crate) fn new() -> Result<Self> {
-        Ok(Self { shared: Shared::default(), devices: Vec::new(), reactor: Reactor::new()? })
+        let (shared, devices, orphans) = Default::default();
+        Ok(Self { shared, devices, orphans, reactor: Reactor::new()? })
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -48,7 +56,7 @@ impl Pool {
         params: &Params,
         watcher: Arc<dyn Watcher>,
     ) -> Result<Member> {
-        info.news.clone().map(|news| self.index_of(news)).transpose()?;
+        info.news.clone().map(|news| self.index_of(news, None)).transpose()?;
         let queue = self.queue_with_room(endpoint, info.device.as_ref(), params.completions())?;
         Ok(Member::join(&self.shared, queue, params.completions(), watcher))
     }
@@ -98,15 +106,26 @@ impl Pool {
         shared.awake.len() < shared.queues.len()
     }
 
-    pub(crate) fn take_wakeup(&self, index: usize) -> Result<()> {
-        let Queues { queues, awake, .. } = &mut *self.shared.get();
-        let Some(queue) = queues.get_mut(index) else { return Ok(()) };
+    pub(crate) fn take_wakeup(&mut self, index: usize, source: Sources) -> Result<()> {
+        let mut shared = self.shared.get();
+        let Queues { queues, awake, .. } = &mut *shared;
+        let Some(queue) = queues.get_mut(index).filter(|it| it.device != Some(GONE)) else {
+            return Ok(());
+        };
         awake.extend(std::mem::take(&mut queue.armed).then_some(index));
-        queue.cq.take_wakeup()
+        let (taken, device) = (queue.cq.take_wakeup(), queue.device);
+        drop(shared);
+        // Another thread may have read of the device's end.
+        if let (Sources::WAKE, Some(device)) = (source, device) {
+            self.check_on(device);
+        }
+        taken
     }
 
-    pub(crate) fn take_device_events(&self, index: usize) -> Result<()> {
-        self.devices[index].0.take_events()
+    pub(crate) fn take_device_events(&mut self, index: usize) -> Result<()> {
+        let taken = self.devices.get(index).map_or(Ok(()), Watched::take_events);
+        self.check_on(index);
+        taken
     }
 
     /// A queue that overflows loses completions, so each channel claims all that it could need.
@@ -117,7 +136,8 @@ impl Pool {
         entries: u32,
     ) -> Result<usize> {
         let size = device.map_or(0, |it| it.max_completions().min(QUEUE_ENTRIES)).max(entries);
-        let device = device.map(|device| self.index_of(device.clone())).transpose()?;
+        let device =
+            device.map(|device| self.index_of(device.clone(), Some(device))).transpose()?;
         let Queues { queues, awake, inboxes } = &mut *self.shared.get();
         let fits = |(index, queue): (usize, &mut Queue)| {
             queue.reclaim(inboxes);
@@ -137,18 +157,51 @@ impl Pool {
             source: queues.vacant_key() as u32,
             _subscription: subscription,
         };
-        Ok(*awake.push_mut(queues.insert(queue)))
+        let index = *awake.push_mut(queues.insert(queue));
+        if let Some(device) = device {
+            self.devices[device].queues.push((index, size));
+        }
+        Ok(index)
     }
 
-    fn index_of(&mut self, device: Arc<dyn News>) -> Result<usize> {
-        if let Some(index) = self.devices.iter().position(|(known, _)| Arc::ptr_eq(known, &device))
-        {
+    fn index_of(&mut self, news: Arc<dyn News>, device: Option<&Arc<dyn Device>>) -> Result<usize> {
+        if let Some((index, _)) = self.devices.iter().find(|(_, known)| known.is(&news)) {
             return Ok(index);
         }
-        let subscription = Subscription::new(&self.reactor, Owner::Device(self.devices.len()));
-        subscription.watcher(Sources::CONNECTION).watch(device.event_fd(), false)?;
-        self.devices.push((device, subscription));
-        Ok(self.devices.len() - 1)
+        let subscription =
+            Subscription::new(&self.reactor, Owner::Device(self.devices.vacant_key()));
+        Ok(self.devices.insert(Watched::new(news, device.cloned(), subscription)?))
+    }
+
+    /// Lets go of a device if it has gone. Its channels fail by themselves.
+    #[cold]
+    fn check_on(&mut self, device: usize) {
+        if !self.devices.get(device).is_some_and(Watched::is_gone) {
+            return;
+        }
+        let mut device = self.devices.remove(device);
+        for &(index, _) in &device.queues {
+            let Queues { queues, awake, .. } = &mut *self.shared.get();
+            // Its descriptor stays ready for ever.
+            queues[index].cq.event_fd().inspect(|&fd| device.unwatch(fd));
+            (queues[index].device, queues[index].armed) = (Some(GONE), true);
+            awake.retain(|&it| it != index);
+        }
+        self.orphans.append(&mut device.queues);
+        self.drop_orphans();
+    }
+
+    /// Drops each queue that has lost its device, once its last channel has left.
+    pub(crate) fn drop_orphans(&mut self) {
+        self.orphans.retain(|&(index, size)| {
+            let queues = &mut self.shared.get().queues;
+            let Queue { spare, owed, .. } = &queues[index];
+            let is_used = spare + owed.iter().map(|(entries, _)| entries).sum::<u32>() < size;
+            if !is_used {
+                queues.remove(index);
+            }
+            is_used
+        });
     }
 }
 

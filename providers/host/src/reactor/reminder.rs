@@ -11,8 +11,8 @@ use std::time::Instant;
 
 use super::Reactor;
 use crate::lock;
-use crate::process::{PerProcess, spawn_without_signals};
-use crate::transport::Epoch;
+use crate::process::PerProcess;
+use crate::transport::{Epoch, threads};
 
 static ALARM: PerProcess<Alarm> = PerProcess::new();
 
@@ -71,7 +71,7 @@ impl Alarm {
     fn start(&'static self) {
         let mut state = lock(&self.state);
         if !state.has_thread {
-            state.has_thread = spawn_without_signals("immring-alarm", || self.run()).is_ok();
+            state.has_thread = threads::spawn(c"immring-alarm", || self.run()).is_ok();
         }
     }
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::{fmt, thread};
 
 use crate::lock;
-use crate::transport::Watcher;
+use crate::transport::{Watcher, threads};
 
 const MAX_THREADS: usize = 8;
 
@@ -45,8 +45,8 @@ impl Workers {
         if state.threads < MAX_THREADS {
             state.threads += 1;
             drop(state);
-            let (thread, workers) = (thread::Builder::new(), self.clone());
-            if thread.name("immring-set-up".into()).spawn(move || workers.work()).is_err() {
+            let workers = self.clone();
+            if threads::spawn(c"immring-set-up", move || workers.work()).is_err() {
                 self.work();
             }
         }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::net::SocketAddr;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use immring_core::{Error as LinkError, Memory, Params};
@@ -173,6 +173,17 @@ impl DeviceInfo {
 pub trait Device: News {
     /// The most entries that a completion queue can have.
     fn max_completions(&self) -> u32;
+
+    /// Whether it has failed or been removed, for good. A hub asks after each of its events, and
+    /// when the watcher of one of its completion queues is woken.
+    fn is_gone(&self) -> bool {
+        false
+    }
+
+    /// A socket on which a datagram counts as one of its events. A hub asks once, and reads it.
+    fn alarm(&self) -> Option<OwnedFd> {
+        None
+    }
 }
 
 /// Events that concern many connections, on one descriptor.

@@ -32,7 +32,7 @@ use std::time::Duration;
 use immring_core::Notify;
 use immring_verbs::Mapping;
 pub use immring_verbs::Usage;
-pub(crate) use immring_verbs::{Epoch, Generation, page_size};
+pub(crate) use immring_verbs::{Epoch, Generation, interface_addresses, page_size, threads};
 
 pub(crate) use self::choice::Candidate;
 pub use self::choice::Transport;
@@ -84,8 +84,15 @@ pub trait Listener: AsFd + fmt::Debug + Send {
     ///
     /// # Errors
     ///
-    /// The failure of one request. The listener goes on.
+    /// The failure of one request, after which the listener goes on. After
+    /// [`ErrorKind::NotListening`] it is dropped.
     fn accept(&mut self) -> Result<Option<Box<dyn Endpoint>>>;
+
+    /// How often to call [`accept`](Self::accept) even without a request, if it can die and not
+    /// become readable.
+    fn check_period(&self) -> Option<Duration> {
+        None
+    }
 }
 
 /// How an endpoint or a completion queue gets the attention of whoever sleeps on it.

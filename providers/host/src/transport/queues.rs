@@ -5,6 +5,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::os::fd::BorrowedFd;
 
 #[cfg(mlx5)]
 use immring_core::provider::Padded;
@@ -298,6 +299,16 @@ impl AnyCq {
     /// Wraps a transport's completion queue.
     pub fn new(cq: impl Completions) -> Self {
         Self(Cq::Other(Box::new(cq)))
+    }
+
+    /// Where an RDMA device's wake-ups arrive.
+    pub(crate) fn event_fd(&self) -> Option<BorrowedFd<'_>> {
+        match &self.0 {
+            #[cfg(mlx5)]
+            Cq::Mlx5(cq) => Some(cq.event_fd()),
+            Cq::Rdma(cq) => Some(cq.event_fd()),
+            Cq::Other(_) => None,
+        }
     }
 
     /// What was wrapped, if it is a `C`.

@@ -2,7 +2,18 @@
 
 use immring::{Channel, Config, ErrorKind, Hub, Listener, Transport, resolve};
 
+use crate::rig::Rig;
 use crate::support::*;
+
+on_devices!(a_listener_on_every_address_takes_ipv4);
+
+fn a_listener_on_every_address_takes_ipv4(rig: &Rig) {
+    let listener = Listener::bind("*:*", &rig.small()).unwrap();
+    let address = (rig.any_port().ip(), listener.local_addr().port());
+    let accept = || listener.accept_timeout(PATIENCE).unwrap();
+    let (a, b) = both(|| Channel::connect(address, &rig.small()).unwrap(), accept);
+    assert_works(&a, &b);
+}
 
 fn resolved(text: &str, default_port: Option<u16>) -> String {
     let addresses = resolve(text, default_port).unwrap_or_else(|error| panic!("{error}"));
@@ -15,8 +26,9 @@ fn every_address_that_ss_prints_is_accepted() {
         ("192.0.2.1:80", "192.0.2.1:80"),
         (" 192.0.2.1:80 \r\n", "192.0.2.1:80"),
         ("0.0.0.0:*", "0.0.0.0:0"),
-        ("*:80", "[::]:80 0.0.0.0:80"),
-        ("*:*", "[::]:0 0.0.0.0:0"),
+        ("*:80", "0.0.0.0:80 [::]:80"),
+        ("*:*", "0.0.0.0:0 [::]:0"),
+        ("0.0.0.0%lo:80", "127.0.0.1:80"),
         ("[::1]:80", "[::1]:80"),
         ("[::ffff:192.0.2.1]:80", "192.0.2.1:80"),
         ("127.0.0.53%lo:80", "127.0.0.53:80"),
@@ -74,6 +86,7 @@ fn a_bad_address_is_refused_with_the_part_that_is_wrong() {
         ("fe80::1:ab", "no port"),
         ("[::1]", "no port"),
         ("fe80::1%lo", "no port"),
+        ("*%nonesuch:80", "no address"),
         ("192.0.2.1:65536", "at most 65535"),
         ("192.0.2.1:nonesuch", "no service is named \"nonesuch\""),
         ("[fe80::1]%nonesuch:80", "no interface is named \"nonesuch\""),

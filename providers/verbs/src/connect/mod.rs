@@ -1,20 +1,25 @@
 //! Connection set-up, as state machines that never wait for the peer.
 
 mod cm;
+mod fabric;
 mod options;
 mod tcp;
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 pub use cm::SharedEvents;
+pub(crate) use cm::close_removed_devices;
 pub use options::{Bootstrap, Options};
 pub(crate) use tcp::frame;
 
-use crate::{Context, DeviceQp, Error, Generation, Result};
+use crate::interfaces::Interfaces;
+use crate::limits::unless_exhausted;
+use crate::{Context, DeviceQp, Error, Generation, Limit, Result};
 
 /// One end of a connection, from the first packet to the last.
 ///
@@ -98,10 +103,11 @@ impl Connection {
     /// [`Error::InvalidOption`], or why the address cannot be dialled from this machine.
     pub fn dial(peer: SocketAddr, options: &Options) -> Result<Self> {
         options.check()?;
-        Ok(match options.bootstrap {
-            Bootstrap::Cm => Self::new(cm::Endpoint::dial(peer, options)?),
-            Bootstrap::Tcp => Self::new(tcp::Endpoint::dial(peer, options)?),
-        })
+        match options.bootstrap {
+            Bootstrap::Cm => cm::Endpoint::dial(peer, options).map(Self::new),
+            Bootstrap::Tcp => tcp::Endpoint::dial(peer, options).map(Self::new),
+        }
+        .map_err(unless_exhausted)
     }
 
     fn new(handshake: impl Handshake + 'static) -> Self {
@@ -117,7 +123,7 @@ impl Connection {
     /// stage, or after a failure.
     pub fn poll_device(&mut self) -> Result<Option<Arc<Context>>> {
         let context = match self.begin()? {
-            Phase::Resolving => self.handshake.poll_device()?,
+            Phase::Resolving => self.handshake.poll_device().map_err(unless_exhausted)?,
             Phase::Resolved(context) => Some(context),
             _ => return Err(Error::OutOfOrder("poll_device")),
         };
@@ -184,8 +190,9 @@ impl Connection {
         }
     }
 
-    /// Whether either end has disconnected, or the peer's process has ended. Once it has, stop
-    /// waiting on the descriptor. A cut link or a crashed host does not show here.
+    /// Whether either end has disconnected, the peer's process has ended, or rdma_cm has announced
+    /// the device's removal. Then stop waiting on the descriptor. A cut link or a crashed host does
+    /// not show here.
     ///
     /// # Errors
     ///
@@ -247,6 +254,8 @@ pub struct Listener {
     socket: Socket,
     address: SocketAddr,
     options: Options,
+    /// Devices that are kept open, or each request could cost a reopening.
+    kept: Vec<Arc<Context>>,
     generation: Generation,
 }
 
@@ -274,8 +283,16 @@ impl Listener {
             Bootstrap::Tcp => {
                 tcp::Listener::bind(address, options).map(|(s, at)| (Socket::Tcp(s), at))
             }
-        }?;
-        Ok(Self { socket, address, options: options.clone(), generation: Generation::current() })
+        }
+        .map_err(unless_exhausted)?;
+        let mut kept = match &socket {
+            Socket::Cm(socket) if socket.device().is_some() => Vec::new(),
+            _ => candidate_devices(options)?,
+        };
+        // Nothing would tell this listener to let go.
+        kept.retain(|context| !context.may_hold_up_removal());
+        let (options, generation) = (options.clone(), Generation::current());
+        Ok(Self { socket, address, options, kept, generation })
     }
 
     /// Takes the next request, if one waits. It has a descriptor of its own, and outlives the
@@ -283,13 +300,21 @@ impl Listener {
     ///
     /// # Errors
     ///
-    /// [`Error::Os`] if the kernel refuses, or [`Error::Forked`] in a forked child.
+    /// [`Error::NotListening`] for good, once the address has lost its device. [`Error::Os`] if the
+    /// kernel refuses, or [`Error::Forked`] in a forked child.
     pub fn poll(&mut self) -> Result<Option<Connection>> {
         self.generation.check()?;
+        self.kept.retain(|context| context.check_present().is_ok());
         Ok(match &mut self.socket {
             Socket::Cm(socket) => socket.poll(&self.options)?.map(Connection::new),
             Socket::Tcp(socket) => socket.poll(&self.options)?.map(Connection::new),
         })
+    }
+
+    /// How often to [`poll`](Self::poll) even without a request, if it can die and not say so.
+    pub fn check_period(&self) -> Option<Duration> {
+        matches!(&self.socket, Socket::Cm(socket) if socket.can_die_silently())
+            .then_some(Duration::from_secs(2))
     }
 
     /// The device of every request, if the address or the options settle that.
@@ -298,11 +323,10 @@ impl Listener {
     ///
     /// Those of [`Context::open`].
     pub fn device(&self) -> Result<Option<Arc<Context>>> {
-        let bound = match &self.socket {
-            Socket::Cm(socket) => socket.device_name(),
-            Socket::Tcp(_) => None,
-        };
-        bound.as_ref().or(self.options.device.as_ref()).map(|name| Context::open(name)).transpose()
+        match &self.socket {
+            Socket::Cm(socket) if socket.device().is_some() => Ok(socket.device().cloned()),
+            _ => self.options.device.as_deref().map(Context::open).transpose(),
+        }
     }
 
     /// The address that it listens on.
@@ -334,17 +358,34 @@ fn dial_error(action: &'static str, peer: SocketAddr, source: io::Error) -> Erro
     }
 }
 
-/// The named device, or else every device that opens. There is at least one.
+/// The named device, or else every device that opens and can connect. There is at least one.
 fn candidate_devices(options: &Options) -> Result<Vec<Arc<Context>>> {
+    let open = |name: &str| {
+        let context = Context::open(name)?;
+        options::read_depth(context.device()).map(|_| context)
+    };
     if let Some(name) = &options.device {
-        return Ok(vec![Context::open(name)?]);
+        return Ok(vec![open(name)?]);
     }
     let (mut contexts, mut failure) = (Vec::new(), Error::NoDevice);
     for name in crate::device_names()? {
-        match Context::open(&name) {
+        match open(&name) {
             Ok(context) => contexts.push(context),
+            // That says nothing about the device, and the choice must not depend on it.
+            Err(error) if error.limit().is_some_and(|it| it != Limit::DeviceAccess) => {
+                return Err(error);
+            }
             Err(error) => failure = error,
         }
     }
     if contexts.is_empty() { Err(failure) } else { Ok(contexts) }
+}
+
+/// The addresses of a network interface, apart from link-local ones.
+///
+/// # Errors
+///
+/// [`Error::Os`] if the interfaces cannot be listed.
+pub fn interface_addresses(interface: &str) -> Result<Vec<IpAddr>> {
+    Ok(Interfaces::list()?.addresses(|name| name == interface))
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rdma_core_sys::{self as sys, ibv_qp_attr};
 
-use crate::{Context, Device, DriverKind, Error, Mtu, Result};
+use crate::{Context, Device, DriverKind, Error, Mtu, Result, Transport};
 
 /// The most that gives up on every device.
 pub(super) const RETRIES: u8 = 6;
@@ -44,6 +44,15 @@ pub struct Options {
     pub gid_index: Option<u32>,
     /// A bound on the path MTU, for [`Bootstrap::Tcp`].
     pub mtu: Option<Mtu>,
+    /// The traffic class of this end's packets. On RoCE v2 and iWARP that is the IP type of
+    /// service: four times the DSCP, plus the ECN bits.
+    pub traffic_class: Option<u8>,
+    /// InfiniBand's service level, up to 15, or on RoCE the Ethernet priority, up to 7. rdma_cm
+    /// cannot be told it, so there it is a condition on the path.
+    pub service_level: Option<u8>,
+    /// The key of the InfiniBand partition to join, with or without its membership bit. By default
+    /// it is the port's first. rdma_cm goes by the address, so there it is a condition.
+    pub pkey: Option<u16>,
     /// How often to repeat a request that finds no receive posted: 0 (the default) to 6, or 7
     /// for ever. iWARP never does.
     pub rnr_retry: u8,
@@ -67,6 +76,9 @@ impl Default for Options {
             port: None,
             gid_index: None,
             mtu: None,
+            traffic_class: None,
+            service_level: None,
+            pkey: None,
             rnr_retry: 0,
             peer_timeout: Duration::from_secs(10),
             ack_timeout: None,
@@ -101,6 +113,10 @@ impl Options {
         let chooses_path = self.port.is_some() || self.gid_index.is_some() || self.mtu.is_some();
         if self.bootstrap == Bootstrap::Cm && chooses_path {
             Err(Error::InvalidOption("only the tcp bootstrap takes a port, GID or MTU"))
+        } else if self.service_level.is_some_and(|level| level > 15) {
+            Err(Error::InvalidOption("the service level is at most 15"))
+        } else if self.pkey.is_some_and(|key| !super::fabric::names_a_partition(key)) {
+            Err(Error::InvalidOption("the keys 0 and 0x8000 name no partition"))
         } else if self.rnr_retry > 7 {
             Err(Error::InvalidOption("the RNR retry count is at most 7"))
         } else {
@@ -133,6 +149,9 @@ pub(super) const RNR_TIMER: u8 = 12;
 /// How many READs may be outstanding, each way, as far as this end is concerned.
 pub(super) fn read_depth(device: &Device) -> Result<u8> {
     match device.limits.max_reads_in.min(device.limits.max_reads_out).min(16) {
+        _ if device.transport == Transport::Other => Err(device.unsupported(
+            "like EFA and usNIC, it has no reliable connections: use the tcp transport",
+        )),
         0 => Err(device.unsupported("it has no RDMA READ")),
         depth => Ok(depth as u8),
     }

@@ -7,7 +7,6 @@ mod staging;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
 use immring_core::Role;
@@ -20,7 +19,7 @@ use super::Obstacle;
 use super::owned::OwnedEndpoint;
 use super::transfer::Rights;
 use crate::reactor::{Deadline, Sources, Subscription, coarse_time};
-use crate::transport::{Completions, DeviceInfo, Endpoint, Watcher, foreign_domain};
+use crate::transport::{Completions, DeviceInfo, Endpoint, Watcher, foreign_domain, threads};
 use crate::{Config, Error, Result};
 
 /// How often the device's own events are taken. Ticks start at the shorter period, and double.
@@ -129,7 +128,7 @@ impl Bare {
     /// Drops a connection that could not be established, without waiting for its listener.
     pub(crate) fn abandon(self) {
         if self.device.slow_to_cancel && self.role == Role::Connector {
-            _ = thread::Builder::new().name("immring-abandon".into()).spawn(move || drop(self));
+            threads::discard(self);
         }
     }
 

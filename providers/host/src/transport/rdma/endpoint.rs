@@ -1,5 +1,6 @@
 //! One RDMA connection.
 
+use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -20,7 +21,7 @@ use crate::transport::queues::{Cq, Qp};
 use crate::transport::{
     AnyCq, AnyQp, DeviceInfo, Endpoint, Settings, Unpolled, Watcher, foreign_domain, waker,
 };
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Limit, Result};
 
 #[derive(Debug)]
 pub(super) struct RdmaEndpoint {
@@ -32,6 +33,8 @@ pub(super) struct RdmaEndpoint {
     /// Of the queue pair and its completion queue.
     observers: Option<[Observer; 2]>,
     disconnected: bool,
+    /// Why the connection's events cannot be read.
+    unreadable: Option<Error>,
 }
 
 /// Creates queue pairs on a hub's completion queue, and observes that.
@@ -57,6 +60,7 @@ impl RdmaEndpoint {
             device: None,
             observers: None,
             disconnected: false,
+            unreadable: None,
         })
     }
 
@@ -77,6 +81,23 @@ impl RdmaEndpoint {
             }
             _ => LinkError::Disconnected,
         })
+    }
+
+    /// What has happened at this end that would otherwise pass for the peer's doing.
+    fn local_cause(&self, symptom: LinkError) -> Option<Error> {
+        const REFUSED: i32 = Errno::ACCESS.raw_os_error();
+        match symptom {
+            LinkError::Stopped | LinkError::Protocol(_) => None,
+            LinkError::Provider(
+                Fault::Doorbell(REFUSED) | Fault::Post(REFUSED) | Fault::Arm(REFUSED),
+            ) => Some(Error::new(ErrorKind::Os, io::Error::other(Limit::Credentials))),
+            _ => self.device().0.context().check_present().err().map(Error::from),
+        }
+    }
+
+    /// A device that has gone explains any failure of set-up.
+    fn blame(&self, error: impl Into<Error>) -> Error {
+        self.device().0.context().check_present().map_or_else(Error::from, |()| error.into())
     }
 
     fn shared_events(&self) -> Result<Option<Arc<SharedEvents>>> {
@@ -165,7 +186,8 @@ unsafe impl Endpoint for RdmaEndpoint {
     }
 
     fn poll_established(&mut self, qp: &mut AnyQp) -> Result<bool> {
-        let established = self.connection.poll_established(device_qp(qp))?;
+        let established =
+            self.connection.poll_established(device_qp(qp)).map_err(|it| self.blame(it))?;
         if established && self.settings.notify == Notify::Poll {
             demands::warn_of_polling(self.device().0.context().device(), qp.limits().capabilities);
         }
@@ -198,7 +220,12 @@ unsafe impl Endpoint for RdmaEndpoint {
     }
 
     fn is_over(&mut self) -> bool {
-        self.disconnected = self.connection.poll_disconnected().unwrap_or(true);
+        self.disconnected = self.connection.poll_disconnected().unwrap_or_else(|error| {
+            if error.limit().is_some() {
+                self.unreadable = Some(error.into());
+            }
+            true
+        });
         if self.disconnected {
             self.unwatch();
         }
@@ -209,6 +236,9 @@ unsafe impl Endpoint for RdmaEndpoint {
         // The hub may not have read of a disconnection yet.
         if matches!(&self.descriptor, Descriptor::Shared(events) if events.dispatch().is_ok()) {
             self.is_over();
+        }
+        if let Some(cause) = self.unreadable.take().or_else(|| self.local_cause(symptom)) {
+            return cause;
         }
         let vague = matches!(symptom, LinkError::Disconnected | LinkError::Device(Status::Flushed));
         let on_siw = self.device().0.context().device().kind == DriverKind::Siw;

@@ -7,8 +7,9 @@ mod handover;
 mod provider;
 
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 use immring_core::{Notify, SetupError};
 use immring_verbs::{Connection, Context, Options, SharedEvents, Transport};
@@ -73,6 +74,10 @@ impl Listener for RdmaListener {
     fn accept(&mut self) -> Result<Option<Box<dyn Endpoint>>> {
         Ok(self.listener.poll()?.map(|request| RdmaEndpoint::boxed(request, &self.settings)))
     }
+
+    fn check_period(&self) -> Option<Duration> {
+        self.listener.check_period()
+    }
 }
 
 impl AsFd for RdmaListener {
@@ -84,6 +89,14 @@ impl AsFd for RdmaListener {
 impl Device for Context {
     fn max_completions(&self) -> u32 {
         self.device().limits.max_cqe
+    }
+
+    fn is_gone(&self) -> bool {
+        self.check_present().is_err()
+    }
+
+    fn alarm(&self) -> Option<OwnedFd> {
+        self.removal_alarm()
     }
 }
 

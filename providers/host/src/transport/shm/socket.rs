@@ -3,7 +3,6 @@
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::thread;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, Result};
@@ -14,6 +13,7 @@ use rustix::net::{
 };
 
 use super::inherited::Descriptor;
+use crate::transport::threads;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 /// A peer that shares a socket could clear its flags, so each call brings its own.
@@ -145,9 +145,7 @@ pub(super) struct Passed(pub(super) Vec<OwnedFd>);
 impl Drop for Passed {
     fn drop(&mut self) {
         if !self.0.is_empty() {
-            let unwanted = std::mem::take(&mut self.0);
-            // Without a thread, they are closed here.
-            _ = thread::Builder::new().name("immring-close".into()).spawn(|| drop(unwanted));
+            threads::discard(std::mem::take(&mut self.0));
         }
     }
 }

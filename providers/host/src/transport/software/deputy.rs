@@ -18,8 +18,8 @@ use rustix::event::epoll::{self, Event, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 use slab::Slab;
 
-use crate::process::{PerProcess, spawn_without_signals};
-use crate::transport::Generation;
+use crate::process::PerProcess;
+use crate::transport::{Generation, threads};
 use crate::{Error, Result, lock};
 
 /// The time between looks doubles from the first to the second while no channel is left alone.
@@ -133,7 +133,7 @@ impl Deputy {
     fn enlist(&'static self, duty: Arc<dyn Duty>) -> io::Result<Cover> {
         let mut roster = lock(&self.roster);
         if !roster.has_thread {
-            spawn_without_signals("immring-deputy", || self.run())?;
+            threads::spawn(c"immring-deputy", || self.run())?;
             roster.has_thread = true;
         }
         let index = roster.posts.vacant_key();

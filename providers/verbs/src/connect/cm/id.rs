@@ -2,17 +2,17 @@
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::ptr::{NonNull, null_mut};
-use std::sync::Arc;
+use std::ptr::{NonNull, null_mut, with_exposed_provenance_mut};
+use std::sync::{Arc, mpsc};
 use std::task::Waker;
 use std::{fmt, io};
 
 use rdma_core_sys::{self as sys, Rdmacm, ibv_qp_attr, rdma_cm_id, rdma_conn_param};
 use socket2::SockAddr;
 
-use super::channel::Channel;
+use super::channel::{Channel, close_removed_devices};
 use super::shared::{Share, SharedEvents};
-use crate::{Result, interfaces, os};
+use crate::{Context, Error, Options, Result, interfaces, os, threads};
 
 /// How long the kernel may take to find a neighbour, and then a path.
 const RESOLVE_TIMEOUT_MS: i32 = 5000;
@@ -31,17 +31,41 @@ pub(super) struct Event {
     pub(super) kind: sys::rdma_cm_event_type,
     /// A negative `errno`, or InfiniBand's reason for a rejection.
     pub(super) status: i32,
-    /// The lesser of the peer's two READ depths.
-    pub(super) read_depth: u8,
+    pub(super) read_depths: [u8; 2],
     /// Its start, padded with zeroes.
     pub(super) private_data: Option<[u8; 8]>,
     /// The new identifier of a connection request.
     pub(super) request: Option<Id>,
 }
 
+/// What ends an established connection. A removal is the better explanation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Ending {
+    Peer,
+    Removal,
+}
+
+impl Ending {
+    /// Other events pass. UNREACHABLE, for one, only says that the neighbour table has changed, as
+    /// it does whenever the carrier drops.
+    pub(super) fn of(kind: sys::rdma_cm_event_type) -> Option<Self> {
+        match kind {
+            sys::RDMA_CM_EVENT_DEVICE_REMOVAL => Some(Self::Removal),
+            sys::RDMA_CM_EVENT_DISCONNECTED
+            | sys::RDMA_CM_EVENT_REJECTED
+            | sys::RDMA_CM_EVENT_CONNECT_ERROR => Some(Self::Peer),
+            _ => None,
+        }
+    }
+}
+
 impl Id {
     pub(super) fn new() -> Result<Self> {
-        let channel = Channel::new()?;
+        Self::on(Channel::new()?)
+    }
+
+    /// No other identifier uses `channel`.
+    pub(super) fn on(channel: Arc<Channel>) -> Result<Self> {
         let (create, mut id) = (channel.cm.rdma_create_id, null_mut());
         // SAFETY: the channel is live, and `id` is writable.
         let code = unsafe { create(channel.raw.as_ptr(), &mut id, null_mut(), sys::RDMA_PS_TCP) };
@@ -99,11 +123,40 @@ impl Id {
         Ok(Some(Event {
             kind: event.event,
             status: event.status,
-            read_depth: param.initiator_depth.min(param.responder_resources),
+            read_depths: [param.initiator_depth, param.responder_resources],
             private_data,
             // SAFETY: a request comes with a new identifier, which is ours.
             request: request.map(|id| unsafe { Self::adopt(cm, id) }).transpose()?,
         }))
+    }
+
+    /// Reads the events of an established connection.
+    pub(super) fn ending(&mut self) -> Result<Option<Ending>> {
+        if let Some(share) = &self.share {
+            return Ok(share.ending());
+        }
+        let mut ending = None;
+        while let Some(event) = self.next_event()? {
+            ending = ending.max(Ending::of(event.kind));
+        }
+        Ok(ending)
+    }
+
+    /// Passes on the news that its device is going, and gives the error for that.
+    pub(super) fn removed(&self, device: Option<&Context>) -> Error {
+        device.map_or_else(close_removed_devices, Context::note_removal);
+        Error::DeviceGone { device: self.device_name().unwrap_or("the device".into()) }
+    }
+
+    /// It has to come before the route, or before listening.
+    pub(super) fn set_traffic_class(&mut self, options: &Options) -> Result<()> {
+        const RDMA_OPTION_ID: i32 = 0;
+        const RDMA_OPTION_ID_TOS: i32 = 0;
+        let Some(mut class) = options.traffic_class else { return Ok(()) };
+        let (set, value) = (self.channel.cm.rdma_set_option, (&raw mut class).cast());
+        // SAFETY: the identifier is live, and the option is one byte.
+        let code = unsafe { set(self.id.as_ptr(), RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, value, 1) };
+        os::check("set the traffic class", code)
     }
 
     pub(super) fn event_name(&self, event: &Event) -> String {
@@ -150,8 +203,26 @@ impl Id {
     }
 
     pub(super) fn connect(&mut self, offer: Offer) -> io::Result<()> {
+        // SAFETY: it is called at once.
+        (unsafe { self.connector(offer) })()
+    }
+
+    /// siw waits in this call for TCP to connect, and any signal makes it hang up for good. Blocking
+    /// signals here could hold them up for minutes, so another thread makes the call if it can.
+    pub(super) fn connect_without_signals(&mut self, offer: Offer) -> io::Result<()> {
+        // SAFETY: this waits until it has been called or dropped.
+        let (connect, (done, outcome)) = (unsafe { self.connector(offer) }, mpsc::channel());
+        _ = threads::spawn(c"immring-dial", move || _ = done.send(connect()));
+        outcome.recv().unwrap_or_else(|_| self.connect(offer))
+    }
+
+    /// # Safety
+    ///
+    /// The identifier is neither used nor dropped until the result has been.
+    unsafe fn connector(&self, offer: Offer) -> impl FnOnce() -> io::Result<()> + Send + use<> {
+        let (connect, id) = (self.channel.cm.rdma_connect, self.id.as_ptr().expose_provenance());
         // SAFETY: the identifier is live, and the parameters point to nothing.
-        os::status(unsafe { (self.channel.cm.rdma_connect)(self.id.as_ptr(), &mut offer.into()) })
+        move || os::status(unsafe { connect(with_exposed_provenance_mut(id), &mut offer.into()) })
     }
 
     pub(super) fn accept(&mut self, offer: Offer, private_data: Option<[u8; 8]>) -> io::Result<()> {

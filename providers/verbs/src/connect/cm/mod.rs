@@ -6,87 +6,30 @@
 mod address;
 mod channel;
 mod id;
+mod listener;
 mod mtu;
 mod shared;
 
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 
 use rdma_core_sys as sys;
 
-use self::id::{Event, Id, Offer};
+pub(crate) use self::channel::close_removed_devices;
+use self::id::{Ending, Event, Id, Offer};
+pub(super) use self::listener::Listener;
 pub use self::shared::SharedEvents;
 use super::options::{RETRIES, RNR_TIMER, read_depth, remote_access};
-use super::{BACKLOG, Handshake, Options, dial_error};
-use crate::{Context, DeviceQp, DriverKind, Error, Mtu, Result, Transport};
+use super::{Handshake, Options, dial_error, fabric};
+use crate::{Context, DeviceQp, DriverKind, Error, Mtu, Result, Transport, os};
 
 /// InfiniBand's reasons for a rejection.
 const INVALID_SERVICE_ID: i32 = 8;
+const STALE_CONNECTION: i32 = 10;
 const CONSUMER_REJECT: i32 = 28;
-
-#[derive(Debug)]
-pub(super) struct Listener {
-    id: Id,
-    /// Kept open, or each request could cost a reopening.
-    _device: Option<Arc<Context>>,
-}
-
-impl Listener {
-    pub(super) fn bind(at: SocketAddr, options: &Options) -> Result<(Self, SocketAddr)> {
-        let at = canonical(at);
-        let mut id = Id::new()?;
-        let mut device = options.device.as_deref().map(Context::open).transpose()?;
-        address::check_listenable(at.ip(), options)?;
-        id.bind(at).map_err(|source| match source.raw_os_error() {
-            Some(libc::ENODEV | libc::EADDRNOTAVAIL) => address::no_device(at.ip(), options),
-            _ => Error::os("bind the listener's address", source),
-        })?;
-        if let Some(name) = id.device_name() {
-            address::check_device(&name, at.ip(), options)?;
-            device = Some(Context::open(&name)?);
-        }
-        id.listen(BACKLOG).map_err(|source| Error::os("listen", source))?;
-        let bound = id.local_addr().unwrap_or(at);
-        Ok((Self { id, _device: device }, bound))
-    }
-
-    pub(super) fn device_name(&self) -> Option<String> {
-        self.id.device_name()
-    }
-
-    pub(super) fn poll(&mut self, options: &Options) -> Result<Option<Endpoint>> {
-        while let Some(event) = self.id.next_event()? {
-            if event.kind == sys::RDMA_CM_EVENT_DEVICE_REMOVAL {
-                return Err(Error::os("listen", io::Error::from_raw_os_error(libc::ENODEV)));
-            }
-            let Some(mut id) = event.request else { continue };
-            // A wildcard listener hears every device.
-            let allowed = options.device.is_none() || options.device == id.device_name();
-            if let Some(peer) = id.peer_addr().filter(|_| allowed) {
-                let (role, options) = (Role::Requested, options.clone());
-                return Ok(Some(Endpoint {
-                    id,
-                    role,
-                    peer,
-                    options,
-                    read_depth: event.read_depth,
-                }));
-            }
-            tracing::debug!(device = id.device_name(), "rejected a request on another device");
-            let _ = id.reject();
-        }
-        Ok(None)
-    }
-}
-
-impl AsFd for Listener {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.id.as_fd()
-    }
-}
 
 #[derive(Debug)]
 pub(super) struct Endpoint {
@@ -94,6 +37,9 @@ pub(super) struct Endpoint {
     role: Role,
     peer: SocketAddr,
     options: Options,
+    device: Weak<Context>,
+    /// The two READ depths in a request.
+    offered: [u8; 2],
     /// The most that both ends allow, as far as is known.
     read_depth: u8,
 }
@@ -108,12 +54,17 @@ enum Role {
 }
 
 impl Endpoint {
+    fn new(id: Id, role: Role, peer: SocketAddr, options: &Options) -> Self {
+        let (options, device) = (options.clone(), Weak::new());
+        Self { id, role, peer, options, device, offered: [u8::MAX; 2], read_depth: u8::MAX }
+    }
+
     pub(super) fn dial(peer: SocketAddr, options: &Options) -> Result<Self> {
-        let id = Id::new()?;
+        let mut id = Id::new()?;
+        id.set_traffic_class(options)?;
         let peer = address::destination(canonical(peer), options)?;
         let source = address::source(peer, options)?;
-        let (role, options) = (Role::Dialling, options.clone());
-        let mut endpoint = Self { id, role, peer, options, read_depth: u8::MAX };
+        let mut endpoint = Self::new(id, Role::Dialling, peer, options);
         endpoint.id.resolve_address(source, peer).map_err(|error| endpoint.unresolved(error))?;
         Ok(endpoint)
     }
@@ -123,6 +74,7 @@ impl Endpoint {
             Some(libc::ENODEV | libc::EADDRNOTAVAIL) => {
                 address::no_device(self.peer.ip(), &self.options)
             }
+            Some(libc::EACCES) => os::command_failed("resolve the address", source),
             _ => dial_error("resolve the address", self.peer, source),
         }
     }
@@ -146,6 +98,7 @@ impl Endpoint {
         };
         let refused = event.status == -libc::ECONNREFUSED && event.private_data.is_none();
         match event.kind {
+            sys::RDMA_CM_EVENT_DEVICE_REMOVAL => self.id.removed(self.device.upgrade().as_deref()),
             sys::RDMA_CM_EVENT_ADDR_ERROR => self.unresolved(source),
             sys::RDMA_CM_EVENT_ROUTE_ERROR | sys::RDMA_CM_EVENT_UNREACHABLE => {
                 Error::Unreachable { peer, source }
@@ -154,6 +107,9 @@ impl Endpoint {
             sys::RDMA_CM_EVENT_REJECTED if self.role != Role::Dialling => Error::Abandoned { peer },
             sys::RDMA_CM_EVENT_REJECTED if event.status == INVALID_SERVICE_ID || refused => {
                 Error::NobodyListening { peer }
+            }
+            sys::RDMA_CM_EVENT_REJECTED if event.status == STALE_CONNECTION => {
+                Error::Stale { peer }
             }
             sys::RDMA_CM_EVENT_REJECTED if matches!(event.status, CONSUMER_REJECT | ..0) => {
                 Error::Rejected { peer }
@@ -168,7 +124,7 @@ impl Endpoint {
             Some(libc::EINVAL | libc::ECONNRESET | libc::EPIPE) => {
                 Error::Abandoned { peer: self.peer }
             }
-            _ => Error::os(action, source),
+            _ => os::command_failed(action, source),
         }
     }
 
@@ -176,8 +132,8 @@ impl Endpoint {
         self.id.attributes(state).map_err(|source| self.step_failed("ask for the path", source))
     }
 
-    fn limit_reads(&mut self, depth: u8) -> Result<()> {
-        self.read_depth = self.read_depth.min(depth);
+    fn limit_reads(&mut self, depths: impl IntoIterator<Item = u8>) -> Result<()> {
+        self.read_depth = depths.into_iter().fold(self.read_depth, u8::min);
         if self.read_depth == 0 {
             let reason = "its initiator depth and responder resources must not be zero".into();
             return Err(Error::Incompatible { peer: self.peer, reason });
@@ -187,6 +143,7 @@ impl Endpoint {
 
     fn initialise(&self, context: &Context, qp: &mut dyn DeviceQp) -> Result<()> {
         let (mut attr, mask) = self.attributes(sys::IBV_QPS_INIT)?;
+        fabric::check_partition(context, &attr, &self.options)?;
         attr.qp_access_flags = remote_access(context.device());
         qp.modify(&attr, mask)
     }
@@ -199,6 +156,7 @@ impl Endpoint {
         lower_mtu: Option<Mtu>,
     ) -> Result<()> {
         let (mut attr, mask) = self.attributes(sys::IBV_QPS_RTR)?;
+        fabric::settle_path(context, &mut attr.ah_attr, &self.options)?;
         attr.path_mtu = lower_mtu.map_or(attr.path_mtu, |mtu| mtu.to_verbs().min(attr.path_mtu));
         attr.max_dest_rd_atomic = self.read_depth;
         attr.min_rnr_timer = RNR_TIMER;
@@ -247,7 +205,12 @@ impl Handshake for Endpoint {
         let name = self.id.device_name().ok_or(Error::NoDevice)?;
         address::check_device(&name, self.peer.ip(), &self.options)?;
         let context = Context::open(&name)?;
-        self.limit_reads(read_depth(context.device())?)?;
+        let device = context.device();
+        fabric::check_device(device, &self.options)?;
+        // irdma passes only one of a request's depths on, and leaves the other at zero.
+        let is_known = |&depth: &u8| depth != 0 || device.transport != Transport::Iwarp;
+        self.limit_reads(self.offered.into_iter().filter(is_known).chain([read_depth(device)?]))?;
+        self.device = Arc::downgrade(&context);
         Ok(Some(context))
     }
 
@@ -268,7 +231,11 @@ impl Handshake for Endpoint {
         };
         match self.role {
             Role::Dialling => {
-                self.id.connect(offer).map_err(|e| dial_error("connect", self.peer, e))
+                let sent = match context.device().kind {
+                    DriverKind::Siw => self.id.connect_without_signals(offer),
+                    _ => self.id.connect(offer),
+                };
+                sent.map_err(|source| dial_error("connect", self.peer, source))
             }
             _ => self.accept(context, qp, offer),
         }
@@ -279,7 +246,7 @@ impl Handshake for Endpoint {
         match event.kind {
             sys::RDMA_CM_EVENT_ESTABLISHED => {}
             sys::RDMA_CM_EVENT_CONNECT_RESPONSE => {
-                self.limit_reads(event.read_depth)?;
+                self.limit_reads(event.read_depths)?;
                 self.confirm(context, qp, &event)?;
             }
             _ => return Err(self.failure(&event)),
@@ -296,15 +263,12 @@ impl Handshake for Endpoint {
     }
 
     fn poll_disconnected(&mut self) -> Result<bool> {
-        // Whatever else can befall an established connection ends it.
-        let over = match &self.id.share {
-            Some(share) => share.has_ended(),
-            None => self.next_event()?.is_some(),
-        };
-        if over {
-            self.close();
+        let Some(ending) = self.id.ending()? else { return Ok(false) };
+        if ending == Ending::Removal {
+            self.id.removed(self.device.upgrade().as_deref());
         }
-        Ok(over)
+        self.close();
+        Ok(true)
     }
 
     fn close(&mut self) {

@@ -5,13 +5,13 @@
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
-use rdma_core_sys::{self as sys, rdma_cm_id};
+use rdma_core_sys::rdma_cm_id;
 
 use super::channel::Channel;
+use super::id::Ending;
 use crate::Result;
 
 /// Takes rdma_cm's events for any number of connections: see
@@ -26,8 +26,24 @@ pub struct SharedEvents {
 
 #[derive(Debug)]
 struct Member {
-    has_ended: AtomicBool,
+    ending: Mutex<Option<Ending>>,
     waker: Waker,
+}
+
+impl Member {
+    fn end(&self, how: Ending) {
+        let mut ending = lock(&self.ending);
+        let was_open = ending.is_none();
+        *ending = Some(how).max(*ending);
+        drop(ending);
+        if was_open {
+            self.waker.wake_by_ref();
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl SharedEvents {
@@ -55,17 +71,15 @@ impl SharedEvents {
             let member = self.members().get(&id.addr()).cloned();
             // SAFETY: it is acknowledged once, and before a waker could drop its connection.
             unsafe { (self.channel.cm.rdma_ack_cm_event)(event) };
-            if let Some(member) = member.filter(|_| kind != sys::RDMA_CM_EVENT_ADDR_CHANGE)
-                && !member.has_ended.swap(true, SeqCst)
-            {
-                member.waker.wake_by_ref();
+            if let Some((member, ending)) = member.zip(Ending::of(kind)) {
+                member.end(ending);
             }
         }
         Ok(())
     }
 
     fn members(&self) -> MutexGuard<'_, HashMap<usize, Arc<Member>>> {
-        self.members.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.members)
     }
 }
 
@@ -84,13 +98,13 @@ pub(super) struct Share {
 
 impl Share {
     pub(super) fn new(shared: &Arc<SharedEvents>, id: *mut rdma_cm_id, waker: Waker) -> Self {
-        let member = Arc::new(Member { has_ended: false.into(), waker });
+        let member = Arc::new(Member { ending: None.into(), waker });
         shared.members().insert(id.addr(), member.clone());
         Self { shared: shared.clone(), key: id.addr(), member }
     }
 
-    pub(super) fn has_ended(&self) -> bool {
-        self.member.has_ended.load(SeqCst)
+    pub(super) fn ending(&self) -> Option<Ending> {
+        *lock(&self.member.ending)
     }
 }
 

@@ -40,6 +40,8 @@ pub struct Address {
     pub(super) mtu: Mtu,
     pub(super) kind: GidKind,
     pub(super) needs_global_header: bool,
+    /// Zero if it is not stated.
+    pub(super) pkey: u16,
 }
 
 /// How to talk to a queue pair.
@@ -82,7 +84,7 @@ struct RawAddress {
     mtu: U16,
     kind: u8,
     flags: u8,
-    reserved: [u8; 2],
+    pkey: U16,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -162,6 +164,7 @@ impl Address {
                 _ => return Err(FrameError::Field("GID kind")),
             },
             needs_global_header: raw.flags & NEEDS_GLOBAL_HEADER != 0,
+            pkey: raw.pkey.get(),
         })
     }
 
@@ -176,7 +179,7 @@ impl Address {
                 GidKind::RoceV2 => 2,
             },
             flags: if self.needs_global_header { NEEDS_GLOBAL_HEADER } else { 0 },
-            reserved: [0; 2],
+            pkey: self.pkey.into(),
         }
     }
 }
@@ -221,6 +224,7 @@ mod tests {
         mtu: Mtu::new(1024).unwrap(),
         kind: GidKind::RoceV2,
         needs_global_header: true,
+        pkey: 0,
     };
     const QUEUE: Queue = Queue { number: 0x01_0203, first_psn: 0xab_cdef, read_depth: 16 };
 
@@ -255,8 +259,14 @@ mod tests {
     }
 
     #[test]
+    fn the_partition_key_ends_an_address() {
+        let frame = Frame::Greeting(Address { pkey: 0x8001, ..ADDRESS });
+        assert_eq!(frame.to_bytes(), edited(0, &[(34, 0x80), (35, 1)]));
+    }
+
+    #[test]
     fn a_later_version_may_add_bytes_and_flags() {
-        let mut bytes = edited(0, &[(5, 9), (7, 0x1c + 3), (9, 0xff), (33, 0xff), (35, 0xff)]);
+        let mut bytes = edited(0, &[(5, 9), (7, 0x1c + 3), (9, 0xff), (33, 0xff)]);
         bytes.extend(b"newIMRB");
         assert_eq!(Frame::parse(&bytes), Ok(Some((Frame::Greeting(ADDRESS), 39))));
     }

@@ -19,14 +19,12 @@ use socket2::{Domain, Socket, Type};
 use self::frame::{Address, Frame, FrameError, Queue};
 use self::route::Route;
 use super::options::read_depth;
-use super::{BACKLOG, Handshake, Options, candidate_devices, dial_error};
-use crate::{Context, DeviceQp, Error, Result, Transport};
+use super::{BACKLOG, Handshake, Options, candidate_devices, dial_error, fabric};
+use crate::{Context, DeviceQp, Error, GidKind, LinkLayer, Result, Transport};
 
 #[derive(Debug)]
 pub(super) struct Listener {
     socket: TcpListener,
-    /// Kept open, or each request could cost a reopening.
-    _devices: Candidates,
 }
 
 impl Listener {
@@ -43,7 +41,7 @@ impl Listener {
             socket.listen(BACKLOG)?;
             let socket = TcpListener::from(socket);
             let bound = socket.local_addr()?;
-            Ok((Self { socket, _devices: devices }, bound))
+            Ok((Self { socket }, bound))
         };
         listen().map_err(|source| Error::os("listen", source))
     }
@@ -107,8 +105,24 @@ impl Candidates {
                 }
             }
         }
-        chosen.map(|(index, route)| (self.usable[index].clone(), route))
+        let (index, route) = chosen?;
+        let context = self.usable[index].clone();
+        join_fabric(&context, route, options).map(|route| (context, route))
     }
+}
+
+/// Adds what the fabric settings mean for a route.
+fn join_fabric(context: &Context, mut route: Route, options: &Options) -> Result<Route> {
+    let on_infiniband = route.address.kind == GidKind::InfiniBand;
+    let link = if on_infiniband { LinkLayer::InfiniBand } else { LinkLayer::Ethernet };
+    fabric::check_service_level(context.device(), link, options)?;
+    if on_infiniband || options.pkey.is_some() {
+        (route.pkey_index, route.address.pkey) =
+            fabric::choose_partition(context, route.port, options)?;
+    }
+    // Only the global header has room for the class.
+    route.address.needs_global_header |= options.traffic_class.is_some();
+    Ok(route)
 }
 
 fn needs_cm(context: &Context) -> Error {

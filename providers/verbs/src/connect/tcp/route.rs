@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use super::frame::Address;
+use crate::connect::fabric::keys_match;
 use crate::{Error, Gid, GidKind, LinkLayer, Options, Port, PortState, Result};
 
 /// This end's way onto the fabric.
@@ -10,6 +11,7 @@ use crate::{Error, Gid, GidKind, LinkLayer, Options, Port, PortState, Result};
 pub(super) struct Route {
     pub(super) port: u8,
     pub(super) gid_index: u8,
+    pub(super) pkey_index: u16,
     pub(super) address: Address,
 }
 
@@ -92,14 +94,22 @@ pub(super) fn choose(
         mtu: options.mtu.map_or(port.mtu, |bound| bound.min(port.mtu)),
         kind: gid.kind,
         needs_global_header: port.needs_global_header,
+        pkey: 0,
     };
-    Ok((at, Route { port: port.number, gid_index: gid.index as u8, address }))
+    Ok((at, Route { port: port.number, gid_index: gid.index as u8, pkey_index: 0, address }))
 }
 
 impl Route {
     /// Why no packet could pass between this route and the peer's, if that is plain.
     pub(super) fn mismatch(&self, peer: &Address) -> Option<String> {
         let own = &self.address;
+        if own.pkey != 0 && peer.pkey != 0 && !keys_match(own.pkey, peer.pkey) {
+            return Some(format!(
+                "this end's partition key is {:#06x} and the peer's is {:#06x}; choose one \
+                 partition on both, of which at least one port is a full member",
+                own.pkey, peer.pkey
+            ));
+        }
         let (ours, theirs) = (own.gid.to_canonical(), peer.gid.to_canonical());
         let same_family = own.kind != GidKind::RoceV2 || ours.is_ipv4() == theirs.is_ipv4();
         (own.kind != peer.kind || !same_family).then(|| {

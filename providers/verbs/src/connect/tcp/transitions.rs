@@ -14,6 +14,7 @@ pub(super) fn initialise(qp: &mut dyn DeviceQp, device: &Device, route: &Route) 
     let attr = ibv_qp_attr {
         qp_state: sys::IBV_QPS_INIT,
         port_num: route.port,
+        pkey_index: route.pkey_index,
         qp_access_flags: remote_access(device),
         ..Default::default()
     };
@@ -41,11 +42,13 @@ pub(super) fn activate(
     };
     attr.ah_attr.port_num = route.port;
     attr.ah_attr.dlid = address.lid;
+    attr.ah_attr.sl = options.service_level.unwrap_or(0);
     if route.is_global(address) {
         attr.ah_attr.is_global = 1;
         attr.ah_attr.grh.dgid = sys::ibv_gid { raw: address.gid.octets() };
         attr.ah_attr.grh.sgid_index = route.gid_index;
         attr.ah_attr.grh.hop_limit = HOP_LIMIT;
+        attr.ah_attr.grh.traffic_class = options.traffic_class.unwrap_or(0);
     }
     let path = sys::IBV_QP_AV | sys::IBV_QP_PATH_MTU | sys::IBV_QP_DEST_QPN;
     let responder = sys::IBV_QP_RQ_PSN | sys::IBV_QP_MAX_DEST_RD_ATOMIC | sys::IBV_QP_MIN_RNR_TIMER;

@@ -35,8 +35,12 @@ macro_rules! on_nics {
 }
 
 mod connection_manager;
+mod events;
+mod fabric;
 mod firmware;
+mod removal;
 mod requests;
 mod site;
 mod slow_commands;
+mod spare;
 mod vendors;

@@ -25,6 +25,10 @@ impl Site {
         Self { config, any_port: ([192, 0, 2, 1], 0).into() }
     }
 
+    pub(crate) fn siw() -> Self {
+        Self { config: small().device("siw0"), any_port: ([198, 51, 100, 1], 0).into() }
+    }
+
     /// The dialler's error, where neither end gets a channel.
     pub(crate) fn refusal(&self, config: &Config) -> immring::Error {
         let listener = Listener::bind(self.any_port, config).unwrap();
