@@ -7,6 +7,7 @@ pub mod cache;
 mod guest;
 mod image;
 mod job;
+mod machine;
 pub mod packages;
 mod qemu;
 pub mod tool;
@@ -16,3 +17,8 @@ mod wire;
 pub use guest::{Device, Guest, Options, RXE, SIW, inside_guest};
 pub use image::PACKAGES;
 pub use job::{Job, Stdin, TimedOut};
+
+/// Why this machine cannot do something. Unlike other errors, it says nothing against immring.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(pub String);

@@ -11,13 +11,12 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result};
 
 use crate::image::Image;
+use crate::machine::MACHINE;
 use crate::packages;
 
-/// An oops ends the guest at once. A busy host must not look like a broken timer or a lock-up.
-/// `init.sh` starts the second CPU, so the kernel need not adapt its code to having only one.
-const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=5 oops=panic panic=-1 nowatchdog \
-    no_timer_check tsc=reliable mitigations=off cryptomgr.notests init_on_alloc=0 \
-    maxcpus=1 noreplace-smp";
+/// An oops ends the guest at once. A busy host must not look like a lock-up.
+const KERNEL_ARGUMENTS: &str =
+    "loglevel=5 oops=panic panic=-1 nowatchdog mitigations=off cryptomgr.notests init_on_alloc=0";
 
 pub(crate) struct Qemu {
     child: Child,
@@ -53,7 +52,7 @@ impl Qemu {
             let _ = stderr.map(|mut stderr| stderr.read_to_end(&mut log));
             String::from_utf8_lossy(&log).into_owned()
         });
-        let child = child.recv()?.context("cannot run qemu-system-x86_64")?;
+        let child = child.recv()?.with_context(|| format!("cannot run {}", MACHINE.qemu))?;
         Ok(Self { child, monitor, console: Some(console) })
     }
 
@@ -84,15 +83,16 @@ fn command(
     port: &UnixStream,
     cables: &[UnixStream],
 ) -> Command {
-    // Emulated AVX is slower than none; Nehalem still has the CRC instruction that siw uses.
-    let (accel, cpu) = if kvm { ("kvm", "host") } else { ("tcg,thread=multi", "Nehalem") };
+    let (accel, cpu) =
+        if kvm { ("kvm", "host") } else { ("tcg,thread=multi", MACHINE.emulated_cpu) };
     let link = if cables.is_empty() { "" } else { "immring_link=1" };
-    let mut qemu = packages::program("qemu-system-x86_64");
+    let own = MACHINE.kernel_arguments;
+    let mut qemu = packages::program(MACHINE.qemu);
     qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"])
-        .args(["-accel", accel, "-cpu", cpu, "-smp", "2", "-m", "4G"])
+        .args(["-machine", MACHINE.board, "-accel", accel, "-cpu", cpu, "-smp", "2", "-m", "4G"])
         .args(["-kernel".as_ref(), image.kernel.as_os_str()])
         .args(["-initrd".as_ref(), image.initramfs.as_os_str()])
-        .args(["-append", &format!("{KERNEL_ARGUMENTS} immring_host={host} {link}")])
+        .args(["-append", &format!("{KERNEL_ARGUMENTS} {own} immring_host={host} {link}")])
         .args(["-serial", "file:/dev/stderr", "-virtfs"])
         .arg("local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap")
         .args(["-chardev", &format!("socket,id=agent,fd={}", port.as_raw_fd())])
@@ -112,10 +112,14 @@ fn command(
 fn tie_to_this_process(command: &mut Command, inherited: Vec<RawFd>) {
     let parent = std::process::id();
     let hook = move || {
+        #[cfg(target_os = "linux")]
+        // SAFETY: it takes only integers.
+        if unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
         // SAFETY: these calls take only integers.
         let tied = unsafe {
-            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) == 0
-                && libc::getppid() as u32 == parent
+            libc::getppid() as u32 == parent
                 && inherited.iter().all(|&fd| libc::fcntl(fd, libc::F_SETFD, 0) == 0)
         };
         if tied { Ok(()) } else { Err(io::Error::last_os_error()) }

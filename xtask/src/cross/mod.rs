@@ -10,7 +10,7 @@ mod tcp_firmware;
 mod toolchain;
 mod virt;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use immring_guest::packages::{self, Install};
 
@@ -29,14 +29,14 @@ pub(crate) const CRATES: &[&str] = &[
     "immring-shm",
 ];
 
-pub(crate) const PACKAGES: &[&str] = &[
-    "binutils-aarch64-linux-gnu",
-    "binutils-riscv64-linux-gnu",
+pub(crate) const PACKAGES: &[&str] =
+    &["binutils-aarch64-linux-gnu", "binutils-riscv64-linux-gnu", "qemu-system-misc"];
+/// For the tests on other CPUs alone, since not every machine can have them.
+pub(crate) const FOREIGN_PACKAGES: &[&str] = &[
     "gcc-aarch64-linux-gnu",
     "gcc-powerpc64-linux-gnu",
     "libc6-dev-arm64-cross",
     "libc6-dev-ppc64-cross",
-    "qemu-system-misc",
     "qemu-user",
 ];
 
@@ -97,11 +97,11 @@ impl Step {
 
 pub(crate) fn run(args: Args) -> Result<()> {
     let steps = if args.steps.is_empty() { Step::value_variants() } else { &args.steps };
-    let Tally { passed, failures } =
+    let Tally { passed, failures, left_out } =
         run_steps(steps, args.installing.policy(), args.build_std, args.deep)?;
     println!("\n{passed} passed, {} failed", failures.len());
-    if !failures.is_empty() {
-        bail!("{}", failures.join("\n"));
+    if !(failures.is_empty() && left_out.is_empty()) {
+        bail!("{}", [failures, left_out].concat().join("\n"));
     }
     Ok(())
 }
@@ -118,13 +118,10 @@ fn run_steps(steps: &[Step], install: Install, build_std: bool, deep: bool) -> R
     for step in steps {
         let name = step.to_possible_value().expect("no step is hidden");
         println!("\n-- {}", name.get_name());
-        tally.add(step.run(&toolchain, deep).map_or_else(
-            |error| {
-                eprintln!("error: {error:#}");
-                Tally::failure(format!("{}: {error:#}", name.get_name()))
-            },
-            Tally::passes,
-        ));
+        let needed = if matches!(step, Step::Tests) { FOREIGN_PACKAGES } else { &[] };
+        let passed = packages::require(needed, install).and_then(|()| step.run(&toolchain, deep));
+        let passed = passed.with_context(|| name.get_name().to_owned());
+        tally.add(passed.map_or_else(|error| Tally::of_error(&error), Tally::passes));
     }
     Ok(tally)
 }

@@ -1,5 +1,6 @@
 //! The built tests, each with the place that its module path asks for.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -8,6 +9,7 @@ use immring_guest::tool;
 use serde::{Deserialize, Serialize};
 
 use super::Args;
+use super::needs::Needs;
 use crate::{cargo, sanitize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,6 +64,8 @@ pub(super) struct Program {
     pub(super) path: PathBuf,
     pub(super) package_directory: PathBuf,
     tests: Vec<(String, Place)>,
+    /// Those that this machine lacks a package for, and the remedy.
+    left_out: Vec<(String, Place, String)>,
 }
 
 impl Program {
@@ -69,22 +73,40 @@ impl Program {
         self.tests.iter().filter(|test| place.hosts(test.1)).map(|test| test.0.as_str()).collect()
     }
 
-    fn list(artifact: cargo::Artifact, args: &Args) -> Result<Self> {
+    /// A line for each reason that tests for `place` are left out.
+    pub(super) fn left_out_at(&self, place: Place) -> Vec<String> {
+        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+        for (test, _, reason) in self.left_out.iter().filter(|test| place.hosts(test.1)) {
+            by_reason.entry(reason).or_default().push(test);
+        }
+        let line = |(reason, tests): (_, Vec<_>)| match tests[..] {
+            [test] => format!("{}: {test}: {reason}", self.label),
+            _ => format!("{}: {} tests: {reason}", self.label, tests.len()),
+        };
+        by_reason.into_iter().map(line).collect()
+    }
+
+    fn list(artifact: cargo::Artifact, args: &Args, needs: &Needs) -> Result<Self> {
         let list = |flags: &[&str]| -> Result<Vec<String>> {
             let mut command = Command::new(&artifact.executable);
             let listing = tool::read(command.args(["--list", "--format=terse"]).args(flags))?;
             Ok(listing.lines().filter_map(|l| l.strip_suffix(": test")).map(Into::into).collect())
         };
         let ignored = list(&["--ignored"])?;
-        let tests = list(args.filter.as_deref().as_slice())?
-            .into_iter()
-            .filter(|test| args.deep || !is_deep(test))
-            .map(|test| (test.clone(), Place::of(&test, ignored.contains(&test))))
-            .collect();
         let directory = artifact.manifest_path.parent().context("a manifest has no directory")?;
         let package = directory.strip_prefix(cargo::root()).unwrap_or(directory).display();
         let label = format!("{package} ({})", artifact.target.name);
-        Ok(Self { label, path: artifact.executable, package_directory: directory.into(), tests })
+        let (mut tests, mut left_out) = (Vec::new(), Vec::new());
+        let chosen = list(args.filter.as_deref().as_slice())?;
+        for test in chosen.into_iter().filter(|test| args.deep || !is_deep(test)) {
+            let place = Place::of(&test, ignored.contains(&test));
+            match needs.lack(&label, &test, place) {
+                None => tests.push((test, place)),
+                Some(reason) => left_out.push((test, place, reason)),
+            }
+        }
+        let package_directory = directory.into();
+        Ok(Self { label, path: artifact.executable, package_directory, tests, left_out })
     }
 }
 
@@ -96,13 +118,15 @@ pub(super) struct Catalog {
 
 impl Catalog {
     pub(super) fn build(args: &Args) -> Result<Self> {
+        // First, since build scripts compile the C peers.
+        let needs = Needs::install(args.setup.install())?;
         let mut build = args.cargo("test");
         if args.sanitized {
             sanitize::with_address_sanitizer(&mut build);
         }
         let mut artifacts = cargo::build(build.args(["--all-features", "--no-run"]))?;
         artifacts.retain(|artifact| artifact.profile.test);
-        let programs = artifacts.into_iter().map(|artifact| Program::list(artifact, args));
+        let programs = artifacts.into_iter().map(|artifact| Program::list(artifact, args, &needs));
         let mut programs = programs.collect::<Result<Vec<_>>>()?;
         programs.sort_by(|a, b| a.label.cmp(&b.label));
         Ok(Self { programs, immring: if args.no_cli { None } else { cargo::immring()? } })
@@ -110,7 +134,9 @@ impl Catalog {
 
     /// How many programs have tests for `place`.
     pub(super) fn programs_at(&self, place: Place) -> usize {
-        self.programs.iter().filter(|program| !program.tests_at(place).is_empty()).count()
+        let has_any =
+            |it: &&Program| !(it.tests_at(place).is_empty() && it.left_out_at(place).is_empty());
+        self.programs.iter().filter(has_any).count()
     }
 }
 

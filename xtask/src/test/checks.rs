@@ -70,6 +70,20 @@ pub(super) fn cross(session: &mut Session) -> Result<Tally> {
     cross::run_all(session.args.setup.install(), session.args.deep)
 }
 
+/// That other machines get as far as being told what they cannot run.
+pub(super) fn portable(session: &mut Session) -> Result<Tally> {
+    const BUILDS: [(&str, &[&str]); 2] = [
+        ("aarch64-unknown-linux-gnu", &["--workspace", "--all-features", "--all-targets"]),
+        ("aarch64-apple-darwin", &["--package", "xtask"]),
+    ];
+    let targets = BUILDS.iter().map(|build| build.0);
+    let toolchain = cross::Toolchain::prepare(targets, session.args.setup.install(), false)?;
+    for (target, flags) in BUILDS {
+        tool::run(toolchain.cargo("check", target).args(flags))?;
+    }
+    Ok(Tally::passes(BUILDS.len()))
+}
+
 pub(super) fn sanitize(session: &mut Session) -> Result<Tally> {
     crate::sanitize::run_all(session.args.setup)
 }

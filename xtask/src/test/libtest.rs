@@ -27,6 +27,7 @@ pub(super) fn run(
 ) -> Result<Tally> {
     let mut total = Tally::default();
     for program in &catalog.programs {
+        total.left_out.extend(program.left_out_at(place));
         let tests = program.tests_at(place);
         if tests.is_empty() {
             continue;

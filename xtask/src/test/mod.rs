@@ -4,48 +4,32 @@ mod catalog;
 mod checks;
 mod guest;
 mod libtest;
+mod needs;
 mod report;
 mod suites;
 
-use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
+use std::{env, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
-use immring_guest::{Guest, PACKAGES as GUEST_PACKAGES, packages};
+use immring_guest::{Guest, PACKAGES as GUEST_PACKAGES, Unavailable, packages};
 
 use self::catalog::Catalog;
 pub(crate) use self::libtest::summaries;
 pub(crate) use self::report::Tally;
 use self::report::{Report, Row};
 use crate::setup::Setup;
-use crate::{cargo, cross};
-
-/// What tests may run and link: stock verbs programs, and C peers of their own.
-const TEST_PACKAGES: &[&str] = &[
-    "gcc",
-    "g++",
-    "pkgconf",
-    "libc6-dev",
-    "iproute2",
-    "libibverbs-dev",
-    "librdmacm-dev",
-    "libucx-dev",
-    "ibverbs-providers",
-    "ibverbs-utils",
-    "rdmacm-utils",
-    "perftest",
-    "tshark",
-];
+use crate::{cargo, cross, model};
 
 /// The parts, in running order. A new one needs only a line here.
 const PARTS: &[Part] = &[
     Part::check("fmt", &[], checks::fmt),
-    Part::check("clippy", TEST_PACKAGES, checks::clippy),
-    Part::check("check", TEST_PACKAGES, checks::check),
-    Part::check("doc", TEST_PACKAGES, checks::doc),
+    Part::check("clippy", &[], checks::clippy),
+    Part::check("check", &[], checks::check),
+    Part::check("doc", &[], checks::doc),
     Part::tests("unit", "host", &[], suites::unit),
     Part::tests("doctests", "host", &[], suites::doctests),
     Part::tests("tcp", "host, loopback", &[], |session| suites::transport(session, "tcp")),
@@ -57,9 +41,10 @@ const PARTS: &[Part] = &[
     Part::tests("rxe", "guest, rxe0", GUEST_PACKAGES, guest::rxe),
     Part::tests("siw", "guest, siw0", GUEST_PACKAGES, guest::siw),
     Part { place: "host and guest", ..Part::check("compat", GUEST_PACKAGES, guest::compat) },
-    Part::tests("model", "mlx5 model", &[], suites::model),
+    Part::tests("model", "mlx5 model", model::PACKAGES, suites::model),
     Part::tests("two-hosts", "guests of their own", GUEST_PACKAGES, suites::two_hosts),
-    Part { deep: true, ..Part::check("sanitize", TEST_PACKAGES, checks::sanitize) },
+    Part { deep: true, ..Part::check("portable", &[], checks::portable) },
+    Part { deep: true, ..Part::check("sanitize", GUEST_PACKAGES, checks::sanitize) },
 ];
 
 /// The one part that runs under `--device`.
@@ -149,10 +134,6 @@ impl Part {
     ) -> Self {
         Self { name, place, runs_tests: true, deep: false, packages, run }
     }
-
-    fn packages(&self) -> Vec<&'static str> {
-        [self.packages, if self.runs_tests { TEST_PACKAGES } else { &[] }].concat()
-    }
 }
 
 fn part_names() -> PossibleValuesParser {
@@ -179,12 +160,10 @@ impl Session<'_> {
 
     fn run(&mut self, part: &Part) -> Row {
         let start = Instant::now();
-        let tally = packages::require(&part.packages(), self.args.setup.install())
+        let tally = check_system(part)
+            .and_then(|()| packages::require(part.packages, self.args.setup.install()))
             .and_then(|()| (part.run)(self))
-            .unwrap_or_else(|error| {
-                eprintln!("error: {error:#}");
-                Tally::failure(format!("{error:#}"))
-            });
+            .unwrap_or_else(|error| Tally::of_error(&error));
         let place = self.args.device.as_deref().unwrap_or(part.place).to_owned();
         Row { part: part.name, place, tally, time: start.elapsed() }
     }
@@ -192,8 +171,14 @@ impl Session<'_> {
 
 /// Builds what a run with `args` needs.
 pub(crate) fn build(args: &Args) -> Result<()> {
-    packages::require(TEST_PACKAGES, args.setup.install())?;
     Catalog::build(args).map(drop)
+}
+
+/// The host crates are for Linux, and nearly every part builds them.
+fn check_system(part: &Part) -> Result<()> {
+    let reason = || Unavailable(format!("needs Linux, not {}", env::consts::OS));
+    ensure!(cfg!(target_os = "linux") || part.name == "fmt", reason());
+    Ok(())
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
@@ -209,11 +194,15 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     }
 
     // All at once, so that sudo asks now. If this fails, so will each part that it matters to.
-    let needed: Vec<_> = parts.iter().flat_map(|part| part.packages()).collect();
+    let mut needed: Vec<_> = parts.iter().flat_map(|part| part.packages).copied().collect();
+    if parts.iter().any(|part| part.runs_tests) {
+        needed.extend(needs::all());
+    }
     if let Err(error) = packages::require(&needed, args.setup.install()) {
-        eprintln!("error: {error:#}");
+        eprintln!("{error:#}");
     }
     let mut report = Report::new(
+        env::var("CI").is_ok_and(|value| value == "true"),
         excluded.iter().filter(|part| args.deep || !part.deep).map(|part| part.name).collect(),
     );
     for part in parts {
@@ -226,4 +215,17 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     }
     print!("\n{report}");
     Ok(if report.is_success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_package_can_be_recognised_without_apt() {
+        let of_parts = PARTS.iter().flat_map(|part| part.packages).copied();
+        for package in of_parts.chain(needs::all()).chain(cross::FOREIGN_PACKAGES.iter().copied()) {
+            assert!(packages::is_known(package), "{package}");
+        }
+    }
 }

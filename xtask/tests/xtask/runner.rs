@@ -22,8 +22,9 @@ fn workspace(name: &str, body: &str) -> TempDir {
         "profile": { "test": true },
     });
     script(root, "cargo", &format!("echo '{artifact}'"));
-    let installed = "gcc libc6-dev iproute2 libibverbs-dev librdmacm-dev ibverbs-providers \
+    let installed = "gcc g++ pkgconf libc6-dev iproute2 libibverbs-dev librdmacm-dev ibverbs-providers \
         ibverbs-utils rdmacm-utils perftest libucx-dev tshark";
+    script(root, "apt-get", "exit 1");
     script(root, "dpkg-query", &format!("printf 'installed %s\\n' {installed}"));
     directory
 }
@@ -40,6 +41,7 @@ fn xtask(workspace: &TempDir, args: &str) -> (i32, String) {
     xtask
         .env("CARGO", root.join("cargo"))
         .env("IMMRING_CACHE", root)
+        .env_remove("CI")
         .env("IMMRING_TRANSPORT", "auto");
     run(xtask.env("PATH", path).env("SYSFS_PATH", root))
 }
@@ -71,7 +73,7 @@ fn a_hung_program_is_killed_with_its_children() {
 fn a_part_that_cannot_run_fails_and_names_its_packages() {
     let (code, output) = test(&workspace("in_guest::any", PASS), "--only guest");
     assert!(code == 1 && output.contains("FAILED guest: missing packages"), "{output}");
-    assert!(output.contains("qemu-system-x86"), "{output}");
+    assert!(output.contains("qemu-system-"), "{output}");
 }
 
 #[test]
@@ -89,6 +91,46 @@ fn missing_packages_are_announced_and_installed_after_an_update_if_need_be() {
     let (code, output) = xtask(&workspace, "test --only unit --deep");
     assert!(code == 0 && output.contains("about to install"), "{output}");
     assert!(!root.join("afterwards").exists(), "nothing was installed");
+}
+
+#[test]
+fn without_apt_what_cannot_run_is_named_and_fails_only_in_ci() {
+    let listing = "case $1 in --list) echo 'any_device::a: test'; echo 'any_device::tshark: test'; exit; esac";
+    let workspace = workspace("", PASS);
+    let root = workspace.path();
+    script(root, "tests", &format!("{listing}\n{PASS}"));
+    fs::remove_file(root.join("apt-get")).unwrap();
+    for (ci, status, verdict) in [("", 0, "LEFT OUT"), ("true", 1, "FAILED")] {
+        let mut xtask = Command::new(XTASK);
+        xtask.args(["test", "--only", "tcp,guest"]).env("PATH", root).env("CI", ci);
+        let (code, output) = run(xtask.env("CARGO", root.join("cargo")).env("IMMRING_CACHE", root));
+        assert!(code == status && output.contains("\n1 passed, "), "{output}");
+        for (part, remedy) in [("tcp", "dnf install wireshark-cli"), ("guest", "qemu-system-")] {
+            let line = output.lines().find(|line| line.starts_with(&format!("{verdict} {part}: ")));
+            assert!(line.is_some_and(|line| line.contains(remedy)), "{output}");
+        }
+    }
+}
+
+#[test]
+fn a_package_that_would_displace_another_costs_only_its_own_tests() {
+    let workspace = workspace("any_device::a", PASS);
+    let root = workspace.path();
+    script(root, "dpkg-query", "");
+    script(root, "sudo", "exec \"$@\"");
+    let apt_get = r#"echo "$*" >>"$SYSFS_PATH/calls"; case "$*" in
+        *--simulate*tshark*) echo 'Remv wireshark-of-my-own [5.0]' ;;
+    esac"#;
+    script(root, "apt-get", apt_get);
+    let (code, output) = xtask(&workspace, "test --only tcp");
+    assert!(
+        code == 0 && output.contains("would remove or replace wireshark-of-my-own"),
+        "{output}"
+    );
+    let calls = fs::read_to_string(root.join("calls")).unwrap();
+    let installs: Vec<_> = calls.lines().filter(|call| call.contains("--yes")).collect();
+    assert!(installs.iter().any(|call| call.ends_with(" perftest")), "{calls}");
+    assert!(installs.iter().all(|it| it.contains("--no-remove") && !it.contains("tshark")));
 }
 
 #[test]

@@ -11,14 +11,13 @@ use anyhow::{Context, Result};
 
 use super::fresh_directory;
 use super::kernel::Kernel;
+use crate::machine::MACHINE;
 use crate::tool::{read, run};
 
 const INIT: &str = include_str!("init.sh");
 const AGENT: [(&str, &str); 2] =
     [("main.rs", include_str!("../agent/main.rs")), ("wire.rs", include_str!("../agent/wire.rs"))];
 const MODULES: &[&str] = &[
-    // First, as the second CPU starts only after it.
-    "stale_int3",
     "crc32c_generic",
     // rxe needs this one without declaring it.
     "crc32_generic",
@@ -73,6 +72,8 @@ fn add_modules(kernel: &Kernel, root: &Path) -> Result<()> {
         Command::new("/sbin/modprobe")
             .args(["--config=/dev/null", "--show-depends", "--all", "-S", &kernel.release, "-d"])
             .arg(&kernel.root)
+            // First, as the second CPU starts only after it.
+            .args(MACHINE.has_stale_traps.then_some("stale_int3"))
             .args(MODULES),
     )?;
     let mut added = Vec::new();

@@ -6,15 +6,16 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use super::archive::{Archive, Package};
 use super::{fresh_directory, modules};
-use crate::packages::{self, Install};
-use crate::tool::{read, run};
+use crate::machine::MACHINE;
+use crate::tool::run;
 
 /// Renamed whenever its contents change, as checkouts of different ages share the cache.
 const DIRECTORY: &str = "guest-2";
 pub(super) const WORK: &str = "work";
-/// In order of preference. The archive drops old releases, so none is pinned.
-const META_PACKAGES: [&str; 2] = ["linux-image-6.12-amd64", "linux-image-amd64"];
+/// Taken if the suite has it beside its default.
+const SERIES: &str = "6.12";
 
 /// A directory with `vmlinuz`, `busybox` and `lib/modules/RELEASE`.
 pub(super) struct Kernel {
@@ -32,58 +33,51 @@ impl Kernel {
     }
 }
 
-pub(super) fn prepare(cache: &Path, install: Install) -> Result<Kernel> {
+pub(super) fn prepare(cache: &Path) -> Result<Kernel> {
     let root = cache.join(DIRECTORY);
     if !root.exists() {
         eprintln!("building the guest in {} (once; downloads about 280 MB)", cache.display());
         let work = fresh_directory(cache.join(WORK))?;
-        // With old lists, the second choice would be taken although the first is to be had.
-        if packages::with_fresh_lists(install, || image_of(META_PACKAGES[0])).is_err() {
-            eprintln!("apt offers no {}: taking Debian's default kernel", META_PACKAGES[0]);
-        }
-        let release = packages::with_fresh_lists(install, || download(&work))?;
-        let built = build(&work, release)?;
-        fs::rename(built.root, &root)?;
+        let archive = Archive::open(&work)?;
+        let (release, packages) = choose(&archive, MACHINE.debian_name)?;
+        packages.iter().try_for_each(|package| package.unpack(&work))?;
+        fs::rename(build(&work, release)?.root, &root)?;
         fs::remove_dir_all(work)?;
     }
     Ok(Kernel { release: fs::read_to_string(root.join("release"))?, root })
 }
 
-/// Unpacks the packages into `work/tree` and returns the kernel's release.
-fn download(work: &Path) -> Result<String> {
-    let image = META_PACKAGES
-        .iter()
-        .find_map(|meta| image_of(meta).ok())
-        .context("apt offers no Debian kernel: the guest needs Debian 12 or later")?;
-    let release = image.trim_start_matches("linux-image-");
-    let headers = format!("linux-headers-{release}");
-    let common = dependency(&headers, "linux-headers-")?;
-    let kbuild = dependency(&headers, "linux-kbuild-")?;
-    let record = read(Command::new("apt-cache").args(["show", "--no-all-versions", &image]))?;
-    let version = record.lines().find_map(|line| line.strip_prefix("Version: "));
-    let version = version.with_context(|| format!("apt gives no version for {image}"))?;
-    let source = format!("{}={version}", source_name(release));
-
-    let debs = fresh_directory(work.join("debs"))?;
-    let wanted = [&image, &headers, &common, &kbuild, &source, "busybox-static"];
-    run(Command::new("apt-get").arg("download").args(wanted).current_dir(&debs))?;
-    for deb in fs::read_dir(debs)? {
-        run(Command::new("dpkg").arg("-x").arg(deb?.path()).arg(work.join("tree")))?;
+/// A kernel's release, and the packages to unpack for it.
+fn choose<'a>(archive: &'a Archive, arch: &str) -> Result<(String, Vec<&'a Package>)> {
+    // The archive drops old releases, so none is pinned.
+    let meta = archive
+        .find(&format!("linux-image-{SERIES}-{arch}"), None)
+        .or_else(|_| archive.find(&format!("linux-image-{arch}"), None))?;
+    let image = meta.dependencies().find(|(name, _)| name.starts_with("linux-image-"));
+    let (image, version) = image.with_context(|| format!("{} names no kernel", meta.name))?;
+    let image = archive.find(image, version)?;
+    let release = image.name.trim_start_matches("linux-image-");
+    let mut packages = vec![image, archive.find("busybox-static", None)?];
+    for name in [format!("linux-headers-{release}"), source_name(release)] {
+        packages.push(archive.find(&name, Some(&image.version))?);
     }
-    Ok(release.to_owned())
+    // The image may be a stub over other packages, and so are the headers.
+    let mut next = 0;
+    while let Some(package) = packages.get(next).copied() {
+        next += 1;
+        for (name, version) in package.dependencies().filter(|(name, _)| is_versioned(name)) {
+            if !packages.iter().any(|package| package.name == name) {
+                packages.push(archive.find(name, version)?);
+            }
+        }
+    }
+    Ok((release.into(), packages))
 }
 
-fn image_of(meta_package: &str) -> Result<String> {
-    dependency(meta_package, "linux-image-")
-}
-
-fn dependency(package: &str, prefix: &str) -> Result<String> {
-    read(Command::new("apt-cache").args(["depends", package]))?
-        .lines()
-        .filter_map(|line| line.trim().strip_prefix("Depends: "))
-        .find(|name| name.starts_with(prefix))
-        .map(str::to_owned)
-        .with_context(|| format!("{package} depends on no {prefix}* package"))
+/// As in `linux-kbuild-6.12`, and unlike `linux-base`, which is for an installed kernel.
+fn is_versioned(name: &str) -> bool {
+    let version = name.strip_prefix("linux-").and_then(|rest| rest.split('-').nth(1));
+    version.is_some_and(|version| version.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 pub(super) fn source_name(release: &str) -> String {
@@ -104,9 +98,66 @@ fn build(work: &Path, release: String) -> Result<Kernel> {
     let drivers = unpacked(&format!("lib/modules/{release}/kernel"))?;
     fs::rename(drivers.with_file_name(""), kernel.modules())?;
     modules::build(&tree.join("usr/src"), release, &kernel.modules().join("extra"))?;
-    fs::copy(unpacked(&format!("boot/vmlinuz-{release}"))?, kernel.image())?;
+    let image = unpacked(&format!("boot/vmlinuz-{release}"));
+    fs::copy(image.unwrap_or_else(|_| kernel.modules().join("vmlinuz")), kernel.image())?;
     fs::copy(unpacked("bin/busybox")?, kernel.root.join("busybox"))?;
     fs::write(kernel.root.join("release"), release)?;
     run(Command::new("/sbin/depmod").arg("-b").arg(&kernel.root).arg(release))?;
     Ok(kernel)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each line is a name, a version and perhaps dependencies.
+    fn chosen(lines: &[&str], arch: &str) -> (String, Vec<String>) {
+        let mut archive = Archive::default();
+        for line in lines {
+            let mut words = line.splitn(3, ' ');
+            let [name, version, depends] = [(); 3].map(|()| words.next().unwrap_or_default());
+            let rest = format!("Depends: {depends}\nFilename: a.deb\nSHA256: 0");
+            archive.add("", &format!("Package: {name}\nVersion: {version}\n{rest}\n"));
+        }
+        let (release, packages) = choose(&archive, arch).unwrap();
+        (release, packages.iter().map(|it| format!("{}={}", it.name, it.version)).collect())
+    }
+
+    #[test]
+    fn a_kernel_package_that_is_a_stub_is_followed_to_its_files() {
+        let unstable = [
+            "busybox-static 1:1.37.0-7",
+            "linux-image-amd64 1 linux-base-amd64 (= 1), linux-image-7.2.13-amd64 (= 1)",
+            "linux-image-7.2.13-amd64 1 dracut | linux-initramfs-tool, \
+             linux-binary-7.2.13-amd64 (= 1), linux-modules-7.2.13-amd64 (= 1)",
+            "linux-binary-7.2.13-amd64 1 linux-base-7.2.13-amd64 (= 1)",
+            "linux-modules-7.2.13-amd64 1 kmod, linux-base-7.2.13-amd64 (= 1)",
+            "linux-base-7.2.13-amd64 1",
+            "linux-headers-7.2.13-amd64 1 gcc-16, linux-base (>= 4.12~), linux-kbuild-7.2.13",
+            "linux-kbuild-7.2.13 1",
+            "linux-source-7.2 1",
+        ];
+        let (release, packages) = chosen(&unstable, "amd64");
+        assert_eq!((release.as_str(), packages.len()), ("7.2.13-amd64", 8));
+        for part in ["binary", "modules", "base"] {
+            assert!(packages.contains(&format!("linux-{part}-7.2.13-amd64=1")), "{packages:?}");
+        }
+    }
+
+    #[test]
+    fn the_kernel_is_chosen_without_the_hosts_package_lists() {
+        let stable = [
+            "busybox-static 1:1.35.0-4",
+            "linux-image-arm64 6.1.9-1 linux-image-6.1.0-9-arm64 (= 6.1.9-1)",
+            "linux-image-6.12-arm64 6.12.100-1 linux-image-6.12.100-arm64 (= 6.12.100-1)",
+            "linux-image-6.12-arm64 6.12.99-1 linux-image-6.12.99-arm64 (= 6.12.99-1)",
+            "linux-image-6.12.100-arm64 6.12.100-1 kmod",
+            "linux-headers-6.12.100-arm64 6.12.100-1",
+            "linux-source-6.12 6.12.100-1",
+            "linux-source-6.12 6.12.101-1",
+        ];
+        let (release, packages) = chosen(&stable, "arm64");
+        assert_eq!(release, "6.12.100-arm64");
+        assert_eq!(packages.last().unwrap(), "linux-source-6.12=6.12.100-1");
+    }
 }

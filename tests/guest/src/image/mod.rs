@@ -1,5 +1,6 @@
 //! The guest's kernel and initramfs, built once into a cache that all checkouts share.
 
+mod archive;
 mod initramfs;
 mod kernel;
 mod modules;
@@ -7,14 +8,18 @@ mod modules;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::cache::{self, fresh_directory};
+use crate::machine::{self, MACHINE};
 use crate::packages::{self, Install};
 
 /// The Debian packages that building and using a guest takes.
 pub const PACKAGES: &[&str] = &[
-    "qemu-system-x86",
+    MACHINE.qemu_package,
+    "binutils",
+    "curl",
+    "libelf1",
     "kmod",
     "cpio",
     "xz-utils",
@@ -37,14 +42,11 @@ pub(crate) struct Image {
 impl Image {
     /// Installs and builds whatever is missing.
     pub(crate) fn prepare(install: Install) -> Result<Self> {
-        ensure!(
-            cfg!(all(target_os = "linux", target_arch = "x86_64")),
-            "the guest runs this machine's own programs, and needs x86-64 Linux"
-        );
+        machine::check()?;
         let cache = cache::directory()?;
         let _lock = lock(&cache)?;
         packages::require(PACKAGES, install)?;
-        let kernel = kernel::prepare(&cache, install)?;
+        let kernel = kernel::prepare(&cache)?;
         Ok(Self { initramfs: initramfs::prepare(&kernel)?, kernel: kernel.image() })
     }
 }

@@ -8,20 +8,28 @@ use anyhow::Result;
 
 use super::fresh_directory;
 use super::kernel::source_name;
+use crate::machine::MACHINE;
 use crate::tool::{read, run};
+
+/// The headers ask for them by names that only their own release of Debian has.
+const TOOLS: [&str; 7] =
+    ["CC=gcc", "LD=ld", "AR=ar", "NM=nm", "OBJCOPY=objcopy", "OBJDUMP=objdump", "READELF=readelf"];
 
 /// Builds the modules from the packages unpacked in `sources`, and leaves them in `destination`.
 pub(super) fn build(sources: &Path, release: &str, destination: &Path) -> Result<()> {
     let headers = relocate_headers(sources, release)?;
     fs::create_dir_all(destination)?;
-    for (directory, module) in
-        [(unpack_siw(sources, release)?, "siw.ko"), (write_stale_int3(sources)?, "stale_int3.ko")]
-    {
+    let mut modules = vec![(unpack_siw(sources, release)?, "siw.ko")];
+    if MACHINE.has_stale_traps {
+        modules.push((write_stale_int3(sources)?, "stale_int3.ko"));
+    }
+    for (directory, module) in modules {
         read(
             Command::new("make")
                 .arg("-C")
                 .arg(&headers)
                 .arg(format!("M={}", directory.display()))
+                .args(TOOLS)
                 .args(["-j4", "CONFIG_RDMA_SIW=m", "CONFIG_DEBUG_INFO_BTF_MODULES=", "modules"]),
         )?;
         run(Command::new("strip")

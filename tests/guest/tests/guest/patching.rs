@@ -1,5 +1,7 @@
 //! The guest's kernel rewrites its own code, which QEMU's emulation gets wrong now and then.
 
+#![cfg(target_arch = "x86_64")]
+
 mod in_guest {
     use std::fs::read_to_string;
 

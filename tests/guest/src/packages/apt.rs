@@ -1,65 +1,40 @@
-//! Debian packages on the host. Nothing that is installed is ever removed or replaced.
+//! Installing with apt, on Debian and its derivatives.
 
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Once;
 
 use anyhow::{Result, ensure};
 
-use crate::cache;
 use crate::tool::{as_root, read, run};
+use crate::{Unavailable, cache};
 
 /// These also run from a folder in the cache, so a conflict with another QEMU stops nothing.
-const RELOCATABLE: [&str; 2] = ["qemu-system-x86", "qemu-system-misc"];
+pub(super) const RELOCATABLE: [&str; 3] =
+    ["qemu-system-x86", "qemu-system-arm", "qemu-system-misc"];
 
-/// Whether the host's packages and package lists may be changed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Install {
-    /// Install what is missing, after saying what.
-    Allowed,
-    /// A missing package is an error.
-    #[default]
-    Forbidden,
-}
-
-/// Makes sure that `packages` are installed.
-pub fn require(packages: &[&str], install: Install) -> Result<()> {
-    if packages.is_empty() {
-        return Ok(());
-    }
-    let Ok(missing) = missing(packages) else {
-        eprintln!("no dpkg here: assuming the equivalents of Debian's {}", packages.join(" "));
-        return Ok(());
-    };
-    if missing.is_empty() {
-        return Ok(());
-    }
-    let names = missing.join(" ");
-    ensure!(install == Install::Allowed, "missing packages: run `sudo apt-get install {names}`");
-    eprintln!("about to install (--no-install forbids this): {names}");
+/// Tries again after `apt-get update`, since the lists may be old or absent.
+pub(super) fn install(packages: Vec<&str>) -> Result<()> {
     let (relocatable, fixed): (Vec<_>, Vec<_>) =
-        missing.into_iter().partition(|package| RELOCATABLE.contains(package));
-    with_fresh_lists(install, || {
+        packages.into_iter().partition(|package| RELOCATABLE.contains(package));
+    let attempt = || {
         Plan::for_installing(&fixed)?.install()?;
         let plan = Plan::for_installing(&relocatable)?;
         if plan.displaced.is_empty() { plan.install() } else { plan.unpack() }
+    };
+    attempt().or_else(|error| {
+        static UPDATE: Once = Once::new();
+        UPDATE.call_once(|| {
+            eprintln!("{error:#}\nupdating the package lists to try again");
+            // One unreachable source fails the update, yet the others may be all that is needed.
+            _ = run(apt_get().arg("update")).inspect_err(|error| eprintln!("{error:#}"));
+        });
+        attempt()
     })
 }
 
-/// A program of a package that was [required](require).
-pub fn program(name: &str) -> Command {
-    let mut roots = RELOCATABLE.into_iter().filter_map(unpacked);
-    let Some(root) = roots.find(|root| root.join("usr/bin").join(name).exists()) else {
-        return Command::new(name);
-    };
-    let libraries = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
-    let path = [root.join("usr").join(&libraries), root.join(&libraries)];
-    let mut command = Command::new(root.join("usr/bin").join(name));
-    command.env("LD_LIBRARY_PATH", std::env::join_paths(path).unwrap_or_default());
-    command
-}
-
-fn unpacked(package: &str) -> Option<PathBuf> {
+pub(super) fn unpacked(package: &str) -> Option<PathBuf> {
     Some(cache::directory().ok()?.join("unpacked").join(package)).filter(|root| root.exists())
 }
 
@@ -77,7 +52,8 @@ impl<'a> Plan<'a> {
     fn for_installing(wanted: &'a [&'a str]) -> Result<Self> {
         let mut simulation = Command::new("apt-get");
         simulation.args(["install", "--simulate", "--no-install-recommends"]).args(wanted);
-        Ok(Self::parse(wanted, &read(&mut simulation)?))
+        let plan = read(&mut simulation).map_err(|error| Unavailable(format!("{error:#}")))?;
+        Ok(Self::parse(wanted, &plan))
     }
 
     fn parse(wanted: &'a [&'a str], simulation: &str) -> Self {
@@ -101,9 +77,11 @@ impl<'a> Plan<'a> {
         let names = self.wanted.join(" ");
         ensure!(
             self.displaced.is_empty(),
-            "installing {names} would remove or replace {}: if you want that, run \
-             `sudo apt-get install {names}`",
-            self.displaced.join(" ")
+            Unavailable(format!(
+                "installing {names} would remove or replace {}: if you want that, run \
+                 `sudo apt-get install {names}`",
+                self.displaced.join(" ")
+            ))
         );
         if self.wanted.is_empty() {
             return Ok(());
@@ -129,39 +107,22 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// Runs `attempt`, and again after `apt-get update` if it fails: the lists may be old or absent.
-pub(crate) fn with_fresh_lists<T>(install: Install, attempt: impl Fn() -> Result<T>) -> Result<T> {
-    attempt().or_else(|error| {
-        if install == Install::Forbidden {
-            return Err(error.context("the package lists may be old: run `sudo apt-get update`"));
-        }
-        eprintln!("{error:#}\nupdating the package lists to try again");
-        // One unreachable source fails the update, yet the others may be all that is needed.
-        if let Err(error) = run(apt_get().arg("update")) {
-            eprintln!("{error:#}");
-        }
-        attempt()
-    })
-}
-
 fn apt_get() -> Command {
     let mut command = as_root("env");
     command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-q", "-oDPkg::Lock::Timeout=600"]);
     command
 }
 
-fn missing<'a>(packages: &[&'a str]) -> Result<Vec<&'a str>> {
-    let output = Command::new("dpkg-query")
-        .args(["--show", "--showformat=${db:Status-Status} ${Package} ${Provides}\n"])
-        .output()?;
-    let listing = String::from_utf8_lossy(&output.stdout);
+pub(super) fn keep_missing(packages: &mut Vec<&str>) -> Result<()> {
+    if packages.is_empty() {
+        return Ok(());
+    }
+    let format = "--showformat=${db:Status-Status} ${Package} ${Provides}\n";
+    let listing = read(Command::new("dpkg-query").args(["--show", format]))?;
     let installed = listing.lines().filter_map(|line| line.strip_prefix("installed "));
     let names: Vec<_> = installed.flat_map(|line| line.split([' ', ','])).collect();
-    let is_missing = |package: &&str| !names.contains(package) && unpacked(package).is_none();
-    let mut missing: Vec<_> = packages.iter().copied().filter(is_missing).collect();
-    missing.sort_unstable();
-    missing.dedup();
-    Ok(missing)
+    packages.retain(|package| !names.contains(package));
+    Ok(())
 }
 
 #[cfg(test)]
