@@ -18,6 +18,7 @@ use crate::support::*;
 
 everywhere_and_on_verbs!(
     every_operation_is_reported_with_its_facts,
+    the_longest_list_is_granted_and_carried,
     a_bad_request_is_refused_and_the_queue_pair_goes_on,
     a_full_queue_of_quiet_requests_drains,
     a_failure_names_its_request,
@@ -74,7 +75,10 @@ impl End {
 
 /// Two ends that have greeted each other, the dialling one first, and have nothing posted.
 fn ends(rig: &Rig) -> (End, End) {
-    let config = rig.small().send_depth(DEPTH).receives(DEPTH);
+    ends_with(rig, rig.small().send_depth(DEPTH).receives(DEPTH))
+}
+
+fn ends_with(rig: &Rig, config: Config) -> (End, End) {
     let greet = |opening, is_dialler| {
         let mut end = End::open(opening);
         let hello = Request::send(Payload::Inline(&[0]), None);
@@ -143,6 +147,22 @@ fn every_operation_is_reported_with_its_facts(rig: &Rig) {
         }
         assert_eq!([a.bytes(0, 8), b.bytes(40_000, 8)], [21_u64, 42].map(u64::to_ne_bytes));
     }
+}
+
+fn the_longest_list_is_granted_and_carried(rig: &Rig) {
+    let (mut a, mut b) = ends_with(rig, rig.small().max_gather(u32::MAX));
+    let longest = a.queue.shapes().max_gather as usize;
+    let stated = [("mlx5", 30), ("rxe", 32), ("siw", 6), ("tcp", 1), ("shm", 1)];
+    let stated = stated.into_iter().find(|(provider, _)| *provider == a.queue.provider());
+    assert!(stated.map_or(longest > 1, |(_, spans)| spans == longest), "{longest}");
+    let mut bytes = pattern(3, longest);
+    a.memory.copy_from(0, &bytes);
+    let spans: Vec<_> = (0..longest).rev().map(|at| a.memory.span(at..at + 1)).collect();
+    b.queue.post_recv(1, b.memory.span(0..longest)).unwrap();
+    End::carry_out(&mut a.queue, Request::send(Payload::Gather(&spans), None));
+    assert_eq!(b.next(), Completion::Received { tag: 1, len: longest, imm: None });
+    bytes.reverse();
+    assert_eq!(b.bytes(0, longest), bytes);
 }
 
 #[track_caller]
