@@ -5,7 +5,8 @@
  * - A null pointer is refused, unless the call says what it means. Arguments are not kept, except
  *   for the memory of a region.
  * - `timeout_ms` is as for poll(2): a negative one waits for ever, and zero gives
- *   `IMMRING_HOST_AGAIN` in place of waiting. Signals do not end a wait.
+ *   `IMMRING_HOST_AGAIN` in place of waiting. Signals do not end a wait, and a thread must not be
+ *   cancelled in one: use `immring_host_abort`.
  * - A channel or an attempt to connect is for one thread at a time, and so is changing a
  *   configuration or freeing anything. Threads can share all else.
  * - Objects can be freed in any order, except that a region waits for its grants and transfers.

@@ -98,6 +98,9 @@ fn set(config: immring::Config, name: &str, value: &str) -> Parsed<immring::Conf
         "ib-port" => config.port(value.parse()?),
         "gid-index" => config.gid_index(value.parse()?),
         "mtu" => config.mtu(Mtu::new(value.parse()?).ok_or("choose 256, 512, 1024, 2048 or 4096")?),
+        "traffic-class" => config.traffic_class(number(value)?.try_into()?),
+        "service-level" => config.service_level(number(value)?.try_into()?),
+        "pkey" => config.pkey(number(value)?.try_into()?),
         "connect-timeout" => config.connect_timeout(seconds(value)?),
         "peer-timeout" => config.peer_timeout(Some(seconds(value)?).filter(|it| !it.is_zero())),
         "retransmit-timeout" => config.retransmit_timeout(seconds(value)?),
@@ -114,6 +117,14 @@ fn one_of<T: Copy>(choices: &[(&str, T)], value: &str) -> Parsed<T> {
 /// Every suffix is binary: 64K, 64KB and 64KiB are the same.
 fn bytes(value: &str) -> Parsed<usize> {
     Ok(parse_size::Config::new().with_binary().parse_size(value)?.try_into()?)
+}
+
+/// In decimal, or after `0x` in hexadecimal.
+fn number(value: &str) -> Parsed<u64> {
+    let value = value.to_ascii_lowercase();
+    Ok(value
+        .strip_prefix("0x")
+        .map_or_else(|| value.parse(), |hex| u64::from_str_radix(hex, 16))?)
 }
 
 fn seconds(value: &str) -> Parsed<Duration> {

@@ -77,3 +77,17 @@ fn every_call_is_clean_under_the_address_sanitizer() {
     let ran_on = ran_on.strip_suffix('\n').expect("it names the provider");
     assert!(provider().starts_with(ran_on) || ran_on == "verbs", "it ran on {ran_on}");
 }
+
+#[test]
+#[ignore = "needs the command: run `cargo xtask test`"]
+fn each_connection_flag_of_the_command_is_a_setting() {
+    let help = tool::read(Command::new(variable("IMMRING_BIN")).args(["pipe", "--help"])).unwrap();
+    let (_, section) = help.split_once("\nConnection:\n").unwrap();
+    let lines = section.lines().take_while(|line| line.is_empty() || line.starts_with(' '));
+    let flags = lines.filter_map(|line| line.strip_prefix("      --")?.split(' ').next());
+    let flags: Vec<_> = flags.filter(|&flag| flag != "stats").collect();
+    assert!(flags.contains(&"ring-size"));
+    for flag in flags {
+        assert!(CALLS.contains(&format!("\"{flag}\", \"")), "calls.c does not set {flag}");
+    }
+}

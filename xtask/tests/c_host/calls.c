@@ -137,7 +137,8 @@ static void settings_are_checked(void) {
         {"bootstrap", "tcp", "udp"},        {"ib-port", "1", "256"},
         {"gid-index", "3", "x"},            {"mtu", "1024", "1500"},
         {"connect-timeout", "2.5", "nan"},  {"peer-timeout", "0", "inf"},
-        {"retransmit-timeout", "0.1", "x"},
+        {"retransmit-timeout", "0.1", "x"}, {"traffic-class", "106", "256"},
+        {"service-level", "3", "0x"},       {"pkey", "0x8001", "0x10000"},
     };
     immring_host_config *config;
     OK(immring_host_config_new(&config));
@@ -149,6 +150,7 @@ static void settings_are_checked(void) {
     }
     GIVES(INVALID_CONFIG, immring_host_config_set(config, "colour", "red"));
     SAYS("no such setting");
+    OK(immring_host_config_set(config, "device", "mlx5_0"));
     GIVES(BAD_ARGUMENT, immring_host_config_set(config, "device", "\xff"));
     OK(immring_host_config_free(config));
 
