@@ -111,6 +111,8 @@ typedef enum immring_host_status {
   IMMRING_HOST_NO_COMMON_VERSION = -28,
   // The two ends' settings do not fit together.
   IMMRING_HOST_MISMATCH = -29,
+  // The listener has stopped for good, as when its device is removed.
+  IMMRING_HOST_NOT_LISTENING = -30,
   // The peer went away without closing the channel.
   IMMRING_HOST_DISCONNECTED = -40,
   // The peer's device stopped answering: its host has crashed, or the link is cut.

@@ -66,6 +66,8 @@ pub enum Status {
     ImmringHostNoCommonVersion = -28,
     /// The two ends' settings do not fit together.
     ImmringHostMismatch = -29,
+    /// The listener has stopped for good, as when its device is removed.
+    ImmringHostNotListening = -30,
 
     /// The peer went away without closing the channel.
     ImmringHostDisconnected = -40,
@@ -158,6 +160,7 @@ impl From<immring::Error> for Status {
             ErrorKind::Stranger => ImmringHostStranger,
             ErrorKind::NoCommonVersion => ImmringHostNoCommonVersion,
             ErrorKind::Mismatch => ImmringHostMismatch,
+            ErrorKind::NotListening => ImmringHostNotListening,
             ErrorKind::TooLarge => ImmringHostTooLarge,
             ErrorKind::Reserved => ImmringHostReserved,
             ErrorKind::Shutdown => ImmringHostShutdown,
