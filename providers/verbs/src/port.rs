@@ -119,11 +119,22 @@ impl Context {
     ///
     /// [`Error::Os`](crate::Error::Os) if there is no such port, or it cannot be queried.
     pub fn port(&self, number: u8) -> Result<Port> {
+        let (port, table_len) = self.query_port(number)?;
+        Ok(Port { gids: self.gids(number, table_len)?, ..port })
+    }
+
+    /// The same, cheap enough for every handshake, since GIDs take a list of all interfaces.
+    pub(crate) fn port_without_gids(&self, number: u8) -> Result<Port> {
+        Ok(self.query_port(number)?.0)
+    }
+
+    /// Also gives the length of its GID table.
+    fn query_port(&self, number: u8) -> Result<(Port, u32)> {
         let mut attr = sys::ibv_port_attr::default();
         // SAFETY: the context is open, and `attr` is writable.
         let code = unsafe { sys::ibv_query_port(self.as_ptr(), number, &mut attr) };
         os::check("query a port", code)?;
-        Ok(Port {
+        let port = Port {
             number,
             state: match attr.state {
                 sys::IBV_PORT_ACTIVE | sys::IBV_PORT_ACTIVE_DEFER => PortState::Active,
@@ -137,8 +148,9 @@ impl Context {
             mtu: Mtu::from_verbs(attr.active_mtu),
             lid: attr.lid,
             needs_global_header: u32::from(attr.flags) & sys::IB_UVERBS_QPF_GRH_REQUIRED != 0,
-            gids: self.gids(number, attr.gid_tbl_len.try_into().unwrap_or(0))?,
-        })
+            gids: Vec::new(),
+        };
+        Ok((port, attr.gid_tbl_len.try_into().unwrap_or(0)))
     }
 
     fn gids(&self, port: u8, table_len: u32) -> Result<Vec<Gid>> {

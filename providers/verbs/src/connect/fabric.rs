@@ -95,7 +95,7 @@ pub(super) fn settle_path(
     if options.traffic_class.is_none() && options.service_level.is_none() {
         return Ok(());
     }
-    let remedy = if context.port(path.port_num)?.link_layer == LinkLayer::Ethernet {
+    let remedy = if context.port_without_gids(path.port_num)?.link_layer == LinkLayer::Ethernet {
         path.grh.traffic_class = options.traffic_class.unwrap_or(path.grh.traffic_class);
         "it follows from the dialler's traffic class, by the interface's map of priorities"
     } else {

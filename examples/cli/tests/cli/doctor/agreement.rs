@@ -30,32 +30,54 @@ fn auto_falls_back_when_the_direct_provider_refuses() {
 const IP: &str = "198.18.0.1";
 const NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
 
-/// A device of its own, and namespaces in which no other is seen.
+/// `doc0`, which a test may spoil.
+struct Device {
+    node: String,
+}
+
+impl Device {
+    fn add(driver: &str) -> Self {
+        let script = format!(
+            "ip link add doc0if type dummy; ip link set doc0if addrgenmode none up
+            ip address add {IP}/24 dev doc0if; rdma link add doc0 type {driver} netdev doc0if
+            cd /sys/class/infiniband_verbs; grep -lx doc0 */ibdev"
+        );
+        let (ended, file) = run(Command::new("sh").args(["-ec", &script]));
+        ended.succeeded();
+        Self { node: file.replace("/ibdev\n", "") }
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        _ = Command::new("sh")
+            .args(["-c", "rdma link delete doc0; ip link delete doc0if"])
+            .status();
+    }
+}
+
+/// Namespaces in which only one device is seen.
 struct Machine {
-    holder: Option<Running>,
+    _holder: Running,
     enter: String,
 }
 
 impl Machine {
     /// `prepare` runs in the new mount namespace, and `wrap` goes before each command.
-    fn new(driver: &str, prepare: &str, wrap: &str) -> Self {
+    fn new(Device { node }: &Device, prepare: &str, wrap: &str) -> Self {
         let script = format!(
-            "ip link add doc0if type dummy; ip link set doc0if addrgenmode none up
-            ip address add {IP}/24 dev doc0if; rdma link add doc0 type {driver} netdev doc0if
-            node=$(grep -lx doc0 /sys/class/infiniband_verbs/*/ibdev); node=${{node%/*}}
-            mount -t tmpfs none /mnt; cp -a /dev/infiniband/rdma_cm /dev/infiniband/${{node##*/}} /mnt
+            "mount -t tmpfs none /mnt; cp -a /dev/infiniband/rdma_cm /dev/infiniband/{node} /mnt
             mount --bind /mnt /dev/infiniband
-            hold='echo $$ >&2; exec cat'
+            hold='echo $$ >&2; read never'
             {prepare}
             eval \"$hold\""
         );
-        let mut machine = Self { holder: None, enter: String::new() };
         let mut command = Command::new("unshare");
         command.args(["--mount", "sh", "-ec", &script]).stdin(Stdio::piped());
-        let pid = machine.holder.insert(Running::start(&mut command)).line(PATIENCE).unwrap();
+        let mut holder = Running::start(&mut command);
+        let pid = holder.line(PATIENCE).unwrap();
         assert!(pid.parse::<u32>().is_ok(), "{pid}");
-        machine.enter = format!("nsenter --target {pid} --mount --net {wrap}");
-        machine
+        Self { _holder: holder, enter: format!("nsenter --target {pid} --mount --net {wrap}") }
     }
 
     /// By descriptor, since another user may not be able to reach the build directory.
@@ -86,27 +108,20 @@ impl Machine {
     }
 
     /// Returns the report, once its verdict on each bootstrap has matched an attempt.
+    /// A failure by rdma_cm has to mention `cause`.
     #[track_caller]
-    fn agree(&self, case: &str) -> (Value, Vec<&'static str>) {
+    fn agree(&self, case: &str, cause: &str) -> (Value, Vec<&'static str>) {
         let (ended, json) = run(&mut self.immring("doctor --json --timeout 120"));
         let report: Value = serde_json::from_str(&json).unwrap_or_else(|_| panic!("{ended:?}"));
         let attempts = ["cm", "tcp"].map(|bootstrap| (bootstrap, self.connect(bootstrap)));
         println!("{case}\n  doctor: {}\n  connect: {attempts:?}", report["problems"]);
+        assert!(attempts[0].1.as_ref().err().is_none_or(|error| error.contains(cause)), "{cause}");
         let working: Vec<_> = attempts.iter().filter(|it| it.1.is_ok()).map(|it| it.0).collect();
         let said = report["devices"][0]["ports"][0]["bootstraps"].as_array();
         assert_eq!(said.cloned().unwrap_or_default(), working, "{case}");
         assert_eq!(report["usable"], !working.is_empty(), "{case}");
         assert_eq!(ended.status.success(), !working.is_empty(), "{case}");
         (report, working)
-    }
-}
-
-impl Drop for Machine {
-    fn drop(&mut self) {
-        self.holder = None;
-        _ = Command::new("sh")
-            .args(["-c", "rdma link delete doc0; ip link delete doc0if"])
-            .status();
     }
 }
 
@@ -134,26 +149,28 @@ mod in_guest {
         let efa = format!("env {}", efa.map(|(name, value)| format!("{name}={value}")).join(" "));
         #[rustfmt::skip]
         let table = [
-            // Preparation, wrapper, the bootstraps that work, the cause and the fix.
-            ("", &*memlock(channel * 3 / 2), "cm tcp", "", ""),
-            ("", &memlock(channel - 4096), "", "locked-memory limit is", "--memlock"),
-            ("", "prlimit --nofile=8", "", "8 descriptors", "--nofile"),
-            ("", "prlimit --nofile=10", "", "10 descriptors", "--nofile"),
-            ("", &format!("prlimit --nproc=1 {NOBODY}"), "", "processes or threads", "--nproc"),
-            ("chmod 600 /mnt/uverbs*", NOBODY, "", "doc0 cannot be used", "chmod a+rw"),
-            ("chmod 600 /mnt/rdma_cm", NOBODY, "tcp", "rdma_cm is not open", "chmod a+rw"),
-            ("rm /mnt/rdma_cm", "", "tcp", "rdma_cm is not open", "modprobe rdma_ucm"),
-            ("rm /mnt/uverbs*", "", "", "not open to programs", "modprobe ib_uverbs"),
-            ("", "env IMMRING_LIBIBVERBS=/none", "", "libibverbs.so.1", "install libibverbs"),
-            ("", "env IMMRING_LIBRDMACM=/none", "tcp", "librdmacm.so.1", "install librdmacm"),
-            ("mount -t tmpfs none /etc/libibverbs.d", "", "", "no plug-in", "install"),
-            ("ip link set doc0if down", "", "", "is not active", "ip link set doc0if up"),
-            ("ip address flush doc0if", "", "", "has no IP address", "dev doc0if"),
-            ("", &efa, "", "no reliable connections", "IMMRING_TRANSPORT=tcp"),
+            // Preparation, wrapper, the bootstraps that work, connect's error, doctor's cause and fix.
+            ("", &*memlock(channel * 3 / 2), "cm tcp", "", "", ""),
+            ("", &memlock(channel - 4096), "", "ulimit -l", "locked-memory limit is", "--memlock"),
+            ("", "prlimit --nofile=10", "", "ulimit -n", "10 descriptors", "--nofile"),
+            ("", &format!("prlimit --nproc=1 {NOBODY}"), "", "ulimit -u", "threads", "--nproc"),
+            ("chmod 600 /mnt/uverbs*", NOBODY, "", "read and write", "cannot be used", "chmod"),
+            ("chmod 600 /mnt/rdma_cm", NOBODY, "tcp", "read and write", "rdma_cm is not", "chmod"),
+            ("rm /mnt/rdma_cm", "", "tcp", "rdma_ucm", "rdma_cm is not", "modprobe rdma_ucm"),
+            ("rm /mnt/uverbs*", "", "", "no RDMA device", "not open to programs", "ib_uverbs"),
+            ("", "env IMMRING_LIBIBVERBS=/none", "", "libibverbs1", "libibverbs.so", "install"),
+            ("", "env IMMRING_LIBRDMACM=/none", "tcp", "librdmacm1", "librdmacm.so", "install"),
+            ("mount -t tmpfs none /etc/libibverbs.d", "", "", "providers", "no plug-in", "install"),
+            ("", &efa, "", "reliable connections", "no reliable connections", "TRANSPORT=tcp"),
+            // These two last, and in this order, since they outlive their namespace.
+            ("ip link set doc0if down", "", "", "doc0 is down", "is not active", "doc0if up"),
+            ("ip address flush doc0if; ip link set doc0if up", "", "", "an IP address",
+                "no IP address", "dev doc0if"),
         ];
-        for (prepare, wrap, expected, cause, fix) in table {
+        let device = Device::add("rxe");
+        for (prepare, wrap, expected, error, cause, fix) in table {
             let case = format!("{prepare} {wrap}");
-            let (report, working) = Machine::new("rxe", prepare, wrap).agree(case.trim());
+            let (report, working) = Machine::new(&device, prepare, wrap).agree(case.trim(), error);
             assert_eq!(working.join(" "), expected);
             assert_names(&report, cause, fix);
         }
@@ -170,7 +187,9 @@ mod in_guest {
                 ip link set eth0 up; ip address add {IP}/24 dev eth0; $hold\""
         );
         for driver in ["rxe", "siw"] {
-            let (report, working) = Machine::new(driver, &prepare, "").agree(driver);
+            let device = Device::add(driver);
+            let (report, working) =
+                Machine::new(&device, &prepare, "").agree(driver, "this network namespace");
             assert!(working.is_empty());
             assert_eq!(report["devices"][0]["ports"][0]["addresses"], serde_json::json!([]));
             assert_names(&report, "no interface here", "--network=host");
@@ -181,8 +200,9 @@ mod in_guest {
     #[ignore = "needs the guest: run `cargo xtask test`"]
     fn a_sandbox_has_no_sys() {
         for (driver, expected) in [("rxe", "cm tcp"), ("siw", "cm")] {
-            let machine = Machine::new(driver, "mount -t tmpfs none /sys", "");
-            let (report, working) = machine.agree(driver);
+            let device = Device::add(driver);
+            let machine = Machine::new(&device, "mount -t tmpfs none /sys", "");
+            let (report, working) = machine.agree(driver, "");
             assert_eq!(working.join(" "), expected);
             assert_eq!(report["devices"][0]["provider"], "verbs");
             assert!(report["warnings"].to_string().contains("sysfs does not give"), "{report}");

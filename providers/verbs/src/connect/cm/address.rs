@@ -27,7 +27,9 @@ pub(super) fn no_device(address: IpAddr, options: &Options) -> Error {
     };
     let list: Vec<_> = found.iter().map(|(ip, device)| format!("{device} has {ip}")).collect();
     let advice = if list.is_empty() {
-        "give the device's network interface an IP address, or use the tcp bootstrap".into()
+        "give the device's network interface an IP address in this network namespace, or use the \
+         tcp bootstrap"
+            .into()
     } else {
         format!("use an address on a device's network ({}), or the tcp bootstrap", list.join(", "))
     };

@@ -260,6 +260,12 @@ impl Id {
         }
     }
 
+    /// Its port on that device.
+    pub(super) fn port(&self) -> u8 {
+        // SAFETY: the identifier is live.
+        unsafe { (*self.id.as_ptr()).port_num }
+    }
+
     pub(super) fn local_addr(&self) -> Option<SocketAddr> {
         // SAFETY: the identifier is live, and the field has room for any family.
         unsafe {

@@ -24,7 +24,7 @@ pub(super) use self::listener::Listener;
 pub use self::shared::SharedEvents;
 use super::options::{RETRIES, RNR_TIMER, read_depth, remote_access};
 use super::{Handshake, Options, dial_error, fabric};
-use crate::{Context, DeviceQp, DriverKind, Error, Mtu, Result, Transport, os};
+use crate::{Context, DeviceQp, DriverKind, Error, Mtu, Port, PortState, Result, Transport, os};
 
 /// InfiniBand's reasons for a rejection.
 const INVALID_SERVICE_ID: i32 = 8;
@@ -132,6 +132,21 @@ impl Endpoint {
         self.id.attributes(state).map_err(|source| self.step_failed("ask for the path", source))
     }
 
+    /// A request from a port that is down would only time out. On iWARP, TCP gives its own reason.
+    fn check_port(&self, context: &Context) -> Result<()> {
+        let device = context.device();
+        if self.role != Role::Dialling || device.transport == Transport::Iwarp {
+            return Ok(());
+        }
+        let Port { number, state, .. } = context.port_without_gids(self.id.port())?;
+        if state == PortState::Active {
+            return Ok(());
+        }
+        let reason = format!("port {number} of {} is {state}: bring its link up", device.name);
+        let source = io::Error::new(io::ErrorKind::NetworkDown, reason);
+        Err(Error::Unreachable { peer: self.peer, source })
+    }
+
     fn limit_reads(&mut self, depths: impl IntoIterator<Item = u8>) -> Result<()> {
         self.read_depth = depths.into_iter().fold(self.read_depth, u8::min);
         if self.read_depth == 0 {
@@ -172,7 +187,7 @@ impl Endpoint {
         // An iWARP queue pair is moved by the kernel.
         if context.device().transport != Transport::Iwarp {
             let (path, _) = self.attributes(sys::IBV_QPS_RTR)?;
-            let ours = context.port(path.ah_attr.port_num)?.mtu;
+            let ours = context.port_without_gids(path.ah_attr.port_num)?.mtu;
             lower_mtu = (ours < Mtu::from_verbs(path.path_mtu)).then_some(ours);
             self.activate(context, qp, lower_mtu)?;
         }
@@ -207,6 +222,7 @@ impl Handshake for Endpoint {
         let context = Context::open(&name)?;
         let device = context.device();
         fabric::check_device(device, &self.options)?;
+        self.check_port(&context)?;
         // irdma passes only one of a request's depths on, and leaves the other at zero.
         let is_known = |&depth: &u8| depth != 0 || device.transport != Transport::Iwarp;
         self.limit_reads(self.offered.into_iter().filter(is_known).chain([read_depth(device)?]))?;
