@@ -8,14 +8,9 @@ use immring_mlx5_board::{Software, hand_over};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use crate::{Link, MODES, connect};
+use crate::{Link, MODES, connect, message};
 
 const MESSAGES: usize = 150;
-
-fn message(index: usize) -> Vec<u8> {
-    let len = [0, 7, 16, 80, 200, 1024, 333][index % 7];
-    (0..len).map(|at| (at * 7 + index) as u8).collect()
-}
 
 /// Through bytes, and through a view of memory in which no address can be used.
 fn moved(link: Link) -> Link {

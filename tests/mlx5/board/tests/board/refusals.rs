@@ -110,7 +110,7 @@ fn a_field_at_odds_with_the_others() {
         max_inline = 93,
         send_mode = 4,
         recv_mode = 1,
-        atomics = 1,
+        atomics = 2,
         phase = 2,
         phase = 256,
         credits = 9,
@@ -136,6 +136,7 @@ fn a_field_at_odds_with_the_others() {
         reserved = [0, 0, 0, 0, 0, 0, 1],
         counters = [u64::MAX; 11],
     );
+    refused(Invalid::OutOfRange("atomics"), |it| it.queues.qp.capabilities &= !2);
     refused(Invalid::OutOfRange("exposed.len"), |it| it.link.exposed.len -= 1);
     refused(Invalid::OutOfRange("private.len"), |it| it.link.private.len -= 1);
     refused(Invalid::OutOfRange("completion queue size"), |it| it.queues.cq.entries = 8);
