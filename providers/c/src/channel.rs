@@ -1,13 +1,19 @@
 //! A link in the caller's storage.
 
 use core::cell::Cell;
+use core::ptr::NonNull;
 
-use immring_core::handover::{Description, Invalid, Queues};
-use immring_core::{Message, Slot};
-use immring_mlx5::Mlx5Link;
+use immring_core::{Link, Message, Slot};
+use immring_mlx5::{Mlx5CompletionQueue, Mlx5QueuePair};
 
-use crate::platform::{Hooks, Platform};
+use crate::arguments::{Housed, vacate};
+use crate::attach::Fresh;
+use crate::platform::Hooks;
+#[cfg(feature = "rxe")]
+use crate::platform::rxe;
+use crate::queue::Completions;
 use crate::status::Status;
+use crate::transfer::Moved;
 
 /// Room for one channel. Zero it before use, and do not move it once it is attached.
 #[repr(C)]
@@ -17,21 +23,18 @@ pub struct Channel {
 }
 
 pub(crate) struct Attached {
-    /// Its own address, which zeroed or moved storage does not have.
-    home: *mut Channel,
-    pub(crate) link: AnyLink,
-    // These two borrow `link`.
+    // These two borrow `link`, so they are dropped first.
     pub(crate) slot: Cell<Option<Slot<'static>>>,
     pub(crate) message: Cell<Option<Message<'static>>>,
+    pub(crate) link: AnyLink,
 }
 
-const _: () = assert!(size_of::<Attached>() <= size_of::<Channel>());
-const _: () = assert!(align_of::<Attached>() <= align_of::<Channel>());
-
+#[allow(clippy::large_enum_variant, reason = "there is no allocator to box a link with")]
 pub(crate) enum AnyLink {
-    Mlx5(Mlx5Link<Hooks>),
+    Mlx5(Link<Mlx5QueuePair<Hooks>, Completions<Mlx5CompletionQueue<Hooks>>>),
     #[cfg(feature = "rxe")]
-    Rxe(immring_core::Link<immring_rxe::QueuePair<Hooks>, immring_rxe::CompletionQueue<Hooks>>),
+    Rxe(Link<rxe::Qp, Completions<rxe::Cq>>),
+    Transferring(Moved),
 }
 
 macro_rules! on_link {
@@ -40,89 +43,56 @@ macro_rules! on_link {
             $crate::channel::AnyLink::Mlx5($link) => $call,
             #[cfg(feature = "rxe")]
             $crate::channel::AnyLink::Rxe($link) => $call,
+            $crate::channel::AnyLink::Transferring($link) => $call,
         }
     };
 }
 pub(crate) use on_link;
 
+impl From<Fresh> for AnyLink {
+    fn from(link: Fresh) -> Self {
+        // SAFETY: the wrapper passes every completion on.
+        unsafe {
+            match link {
+                Fresh::Mlx5(link) => Self::Mlx5(link.map_completions(Completions::Own)),
+                #[cfg(feature = "rxe")]
+                Fresh::Rxe(link) => Self::Rxe(link.map_completions(Completions::Own)),
+            }
+        }
+    }
+}
+
 impl Channel {
     /// # Safety
     ///
-    /// `home` is null or writable, and the provider's `attach` has its conditions met.
-    pub(crate) unsafe fn attach(
-        home: *mut Self,
-        description: &[u8],
-        platform: &'static Platform,
-    ) -> Result<(), Status> {
-        if home.is_null() || !home.is_aligned() {
-            return Err(Status::ImmringBadArgument);
-        }
-        // SAFETY: the caller's promises. `Attached` fits the storage.
-        unsafe {
-            let link = match read(description, platform) {
-                Ok(description) => attach_mlx5(description, platform)?,
-                #[cfg(feature = "rxe")]
-                Err(Invalid::Provider) => attach_rxe(read(description, platform)?, platform)?,
-                Err(invalid) => return Err(invalid.into()),
-            };
-            let (slot, message) = (Cell::new(None), Cell::new(None));
-            home.cast::<Attached>().write(Attached { home, link, slot, message });
-        }
-        Ok(())
+    /// `home` is writable, and no other call is using it.
+    pub(crate) unsafe fn put(home: NonNull<Self>, link: AnyLink) {
+        // SAFETY: the caller's promise.
+        unsafe { Housed::put(home, Attached { slot: None.into(), message: None.into(), link }) };
     }
 
     /// # Safety
     ///
     /// `home` is null, or initialised storage that no other call is using.
     pub(crate) unsafe fn open(home: *mut Self) -> Result<&'static Attached, Status> {
-        if home.is_null() || !home.is_aligned() {
-            return Err(Status::ImmringBadArgument);
-        }
-        let attached = home.cast::<Attached>();
-        // SAFETY: only `attach` stores that address there, and it stores the rest as well.
+        // SAFETY: the caller's promise.
+        Ok(unsafe { Housed::<Attached>::get(home)?.as_ref() })
+    }
+
+    /// Ends the reservation and the message, and leaves the storage vacant.
+    ///
+    /// # Safety
+    ///
+    /// As for [`open`](Self::open).
+    pub(crate) unsafe fn take(home: *mut Self) -> Result<AnyLink, Status> {
+        // SAFETY: the caller's promise. Nothing borrows the link when it moves.
         unsafe {
-            if (*attached).home == home { Ok(&*attached) } else { Err(Status::ImmringNotAttached) }
+            let attached = Self::open(home)?;
+            attached.slot.set(None);
+            attached.message.set(None);
+            let link = (&raw const attached.link).read();
+            vacate(home);
+            Ok(link)
         }
     }
-}
-
-fn read<Q: Queues>(bytes: &[u8], platform: &Platform) -> Result<Description<Q>, Invalid> {
-    let mut description = Description::from_bytes(bytes)?;
-    description.translate(|_, address, len| platform.locate(address, len))?;
-    description.validate().map(|()| description)
-}
-
-/// # Safety
-///
-/// As for [`immring_mlx5::attach`].
-unsafe fn attach_mlx5(
-    mut description: Description<immring_mlx5::Queues>,
-    platform: &'static Platform,
-) -> Result<AnyLink, Status> {
-    if !platform.has_barriers() {
-        return Err(Status::ImmringMissingCallback);
-    }
-    // BlueFlame would write the register behind the callback's back.
-    if platform.doorbell.is_some() {
-        description.queues.qp.blueflame_bytes = 0;
-        description.queues.qp.blueflame_offset = 0;
-    }
-    // SAFETY: the caller's promise.
-    Ok(AnyLink::Mlx5(unsafe { immring_mlx5::attach(&description, Hooks(platform)) }?))
-}
-
-/// # Safety
-///
-/// As for [`immring_rxe::attach`].
-#[cfg(feature = "rxe")]
-unsafe fn attach_rxe(
-    description: Description<immring_rxe::Queues>,
-    platform: &'static Platform,
-) -> Result<AnyLink, Status> {
-    if platform.doorbell.is_none() {
-        return Err(Status::ImmringMissingCallback);
-    }
-    let hooks = Hooks(platform);
-    // SAFETY: the caller's promise.
-    Ok(AnyLink::Rxe(unsafe { immring_rxe::attach(&description, hooks, hooks) }?))
 }

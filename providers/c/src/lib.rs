@@ -6,18 +6,26 @@
 #![allow(clippy::missing_safety_doc, reason = "the comments are written for the C header")]
 #![warn(clippy::missing_errors_doc)]
 
+mod arguments;
+mod attach;
 mod channel;
 mod platform;
+mod queue;
 mod status;
+mod transfer;
 
 use core::ffi::c_void;
-use core::slice;
 
+use arguments::{bytes, output, pointer};
+use attach::Fresh;
 pub use channel::Channel;
 use channel::on_link;
 use immring_core::Error;
-pub use platform::{Barrier, Platform};
+use platform::Hooks;
+pub use platform::{Area, Barrier, Platform};
+pub use queue::{Entry, Inbox, Queue};
 pub use status::Status;
+pub use transfer::{Operation, Page, Right, Token, Transfer, Transfers};
 
 /// Validates a description of `len` bytes that a host handed over, and carries on with its
 /// connection. On an error, neither `channel` nor anything that the description names is touched.
@@ -32,8 +40,21 @@ pub unsafe extern "C" fn immring_attach(
 ) -> Status {
     // SAFETY: the caller's pointers are null or valid, and `platform` outlives the channel.
     Status::of(|| unsafe {
-        Channel::attach(channel, bytes(description, len)?, Platform::check(platform)?)
+        let home = pointer(channel)?;
+        Channel::put(
+            home,
+            Fresh::attach(bytes(description, len)?, Hooks::check(platform)?)?.into(),
+        );
+        Ok(())
     })
+}
+
+/// Frees a channel's storage, its share of a queue and its room for transfers. It tells neither the
+/// peer nor the device, so close or stop first.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn immring_detach(channel: *mut Channel) -> Status {
+    // SAFETY: the caller's pointer is null or valid.
+    Status::of(|| unsafe { Channel::take(channel) }.map(drop))
 }
 
 /// Stores the length of the longest message in `len`.
@@ -151,6 +172,23 @@ pub unsafe extern "C" fn immring_poll(channel: *mut Channel) -> Status {
     Status::of(|| Ok(on_link!(unsafe { Channel::open(channel)? }, link => link.poll())?))
 }
 
+/// Asks for one wake-up, at the next completion. To sleep: arm, repeat the call that gave
+/// `IMMRING_AGAIN`, and only then wait for the interrupt or the host's descriptor.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn immring_arm(channel: *mut Channel) -> Status {
+    // SAFETY: the caller's pointer is null or valid.
+    Status::of(|| Ok(on_link!(unsafe { Channel::open(channel)? }, link => link.arm())?))
+}
+
+/// Counts a wake-up. Call it exactly once for each interrupt or event, before arming again: mlx5
+/// ignores an arm whose count is wrong.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn immring_event_received(channel: *mut Channel) -> Status {
+    // SAFETY: the caller's pointer is null or valid.
+    let channel = unsafe { Channel::open(channel) };
+    Status::of(|| channel.map(|it| on_link!(it, link => link.event_received())))
+}
+
 /// Asks the peer's device for a sign of life. If it gives none, the channel fails once this
 /// end's device has used up its retries. rxe may never do so: see `immring_signs_of_life`.
 #[unsafe(no_mangle)]
@@ -196,34 +234,6 @@ pub unsafe extern "C" fn immring_close(channel: *mut Channel) -> Status {
         channel.message.set(None);
         Ok(on_link!(channel, link => link.try_close())?)
     })
-}
-
-/// # Safety
-///
-/// `data` is null, or has `len` bytes that stay unchanged for `'a`.
-unsafe fn bytes<'a>(data: *const c_void, len: usize) -> Result<&'a [u8], Status> {
-    if len == 0 {
-        Ok(&[])
-    } else if data.is_null() || isize::try_from(len).is_err() {
-        Err(Status::ImmringBadArgument)
-    } else {
-        // SAFETY: the caller's promise.
-        Ok(unsafe { slice::from_raw_parts(data.cast(), len) })
-    }
-}
-
-/// # Safety
-///
-/// `place` is null, or writable and otherwise unused for `'a`.
-unsafe fn output<'a, T: Default>(place: *mut T) -> Result<&'a mut T, Status> {
-    if place.is_null() || !place.is_aligned() {
-        return Err(Status::ImmringBadArgument);
-    }
-    // SAFETY: the caller's promise. C need not have initialised it, so that comes first.
-    unsafe {
-        place.write(T::default());
-        Ok(&mut *place)
-    }
 }
 
 /// The release build has no path here, which `forbid-panics` proves. Any other build stops rather

@@ -1,9 +1,18 @@
 //! The caller's callbacks, as the providers' platform.
 
 use core::ffi::{c_int, c_void};
+use core::mem::offset_of;
 use core::ptr::NonNull;
 
+use immring_core::handover;
+use immring_core::provider::{Cache, Fault};
+use immring_mlx5::IndexDoorbell;
+
+use crate::arguments::sized;
 use crate::status::Status;
+
+/// Linux's `EOPNOTSUPP`, which stands for a callback that is null.
+pub(crate) const NOT_SUPPORTED: i32 = 95;
 
 /// What a barrier has to order, as the device sees it.
 #[repr(C)]
@@ -19,11 +28,35 @@ pub enum Barrier {
     ImmringBarrierFlush = 3,
 }
 
+/// A span of memory or a register that a description names. Later releases may add more.
+#[repr(C)]
+pub enum Area {
+    /// The ring that the peer writes.
+    ImmringAreaExposed = 0,
+    /// The mirror of the peer's ring, and the control buffers.
+    ImmringAreaPrivate = 1,
+    /// The device's send queue.
+    ImmringAreaSendRing = 2,
+    /// Its receive queue.
+    ImmringAreaRecvRing = 3,
+    /// Its completion queue.
+    ImmringAreaCompletionRing = 4,
+    /// The queue pair's counters, which the device reads from memory.
+    ImmringAreaQueuePairRecord = 5,
+    /// The completion queue's.
+    ImmringAreaCompletionRecord = 6,
+    /// The register that announces requests. It must not be cached.
+    ImmringAreaDoorbell = 7,
+    /// The register that asks for a wake-up. Nor must this.
+    ImmringAreaArmRegister = 8,
+}
+
 /// How this CPU reaches memory and the device. Each callback may be null, unless it says
 /// otherwise, and must not use the channel.
 #[repr(C)]
 pub struct Platform {
-    /// `sizeof(immring_platform)`, so that later releases can add members.
+    /// `sizeof(immring_platform)`, so that later releases can add members. An earlier release's
+    /// size is accepted. So is a later one's, if the members that this library lacks are null.
     pub size: usize,
     /// Passed to every callback.
     pub context: *mut c_void,
@@ -39,50 +72,123 @@ pub struct Platform {
         Option<unsafe extern "C" fn(context: *mut c_void, reg: *mut c_void, word: u64) -> c_int>,
     /// Replaces the CPU's barriers on mlx5. Required except on x86-64, aarch64 and riscv64.
     pub barrier: Option<unsafe extern "C" fn(context: *mut c_void, barrier: Barrier)>,
+    /// Replaces `translate`, and is also told which area it is asked about.
+    pub translate_area: Option<
+        unsafe extern "C" fn(
+            context: *mut c_void,
+            area: Area,
+            address: u64,
+            len: u64,
+        ) -> *mut c_void,
+    >,
+    /// On mlx5, for a cache that the device does not snoop: writes the dirty lines of a range to
+    /// memory, and returns once they are there. A line has 32 or 64 bytes.
+    pub clean: Option<unsafe extern "C" fn(context: *mut c_void, start: *const c_void, len: usize)>,
+    /// Forgets the lines of a range, none of which is dirty. Required with `clean`, and that with it.
+    pub invalidate:
+        Option<unsafe extern "C" fn(context: *mut c_void, start: *const c_void, len: usize)>,
+    /// On mlx5, in place of the registers, which are then not translated: announces a queue pair's
+    /// send blocks up to `producer`.
+    pub ring_index:
+        Option<unsafe extern "C" fn(context: *mut c_void, queue_pair: u32, producer: u16)>,
+    /// Asks for one event once a completion queue has more than `consumer` entries. `sequence`
+    /// counts its events, modulo 4. Required with `ring_index`, and that with it.
+    pub arm_index:
+        Option<unsafe extern "C" fn(context: *mut c_void, queue: u32, consumer: u32, sequence: u8)>,
+    /// On rxe, where sleeping requires it: has the host arm, and returns zero or an errno.
+    pub arm: Option<unsafe extern "C" fn(context: *mut c_void) -> c_int>,
+    /// Has the host stop a queue pair. It returns zero only once the device has ended its work, and
+    /// is otherwise called again later. Transfers require it.
+    pub stop: Option<unsafe extern "C" fn(context: *mut c_void, queue_pair: u32) -> c_int>,
 }
 
-impl Platform {
+/// A platform that has been checked. It may be shorter than a [`Platform`].
+#[derive(Clone, Copy)]
+pub(crate) struct Hooks(NonNull<Platform>);
+
+/// A callback of a [`Hooks`], if its struct is long enough to have it and it is not null.
+macro_rules! callback {
+    ($hooks:expr, $name:ident) => {{
+        let platform = $hooks.0.as_ptr();
+        let end = offset_of!(Platform, $name) + size_of::<usize>();
+        // SAFETY: `check` was promised as many bytes as the struct says.
+        unsafe { if end <= (*platform).size { (*platform).$name } else { None } }
+    }};
+}
+
+/// Calls one with its context, if it is there.
+macro_rules! call {
+    ($hooks:expr, $name:ident($($argument:expr),*)) => {
+        // SAFETY: `check` was promised the callbacks.
+        callback!($hooks, $name).map(|it| unsafe { it((*$hooks.0.as_ptr()).context $(, $argument)*) })
+    };
+}
+
+impl Hooks {
     /// # Safety
     ///
     /// `platform` is null, or as long as it says. It stays unchanged while the result is used, and
     /// its callbacks do what they should.
-    pub(crate) unsafe fn check(platform: *const Self) -> Result<&'static Self, Status> {
-        // SAFETY: the caller's promise. The size is read before the whole is borrowed.
-        unsafe {
-            if platform.is_null() || !platform.is_aligned() || (*platform).size < size_of::<Self>()
-            {
-                return Err(Status::ImmringBadArgument);
+    pub(crate) unsafe fn check(platform: *const Platform) -> Result<Self, Status> {
+        // SAFETY: the caller's promise.
+        unsafe { sized(platform, offset_of!(Platform, translate_area)) }.map(Self)
+    }
+
+    pub(crate) fn locate(self, area: handover::Area, address: u64, len: u64) -> Option<u64> {
+        use handover::Area::*;
+        let area = match area {
+            Doorbell | ArmRegister if callback!(self, ring_index).is_some() => {
+                return Some(address);
             }
-            Ok(&*platform)
-        }
+            Exposed => Area::ImmringAreaExposed,
+            Private => Area::ImmringAreaPrivate,
+            SendRing => Area::ImmringAreaSendRing,
+            RecvRing => Area::ImmringAreaRecvRing,
+            CompletionRing => Area::ImmringAreaCompletionRing,
+            QueuePairRecord => Area::ImmringAreaQueuePairRecord,
+            CompletionRecord => Area::ImmringAreaCompletionRecord,
+            Doorbell => Area::ImmringAreaDoorbell,
+            ArmRegister => Area::ImmringAreaArmRegister,
+            _ => return None,
+        };
+        let start = call!(self, translate_area(area, address, len));
+        let Some(start) = start.or_else(|| call!(self, translate(address, len))) else {
+            return Some(address);
+        };
+        Some(NonNull::new(start)?.expose_provenance().get() as u64)
     }
 
-    pub(crate) fn locate(&self, address: u64, len: u64) -> Option<u64> {
-        let Some(translate) = self.translate else { return Some(address) };
-        // SAFETY: `check` was promised the callbacks.
-        let start = NonNull::new(unsafe { translate(self.context, address, len) })?;
-        Some(start.expose_provenance().get() as u64)
+    /// Whether it has barriers, and both or neither of each pair of callbacks.
+    pub(crate) fn suit_mlx5(self) -> bool {
+        let is_native =
+            cfg!(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64"));
+        (is_native || callback!(self, barrier).is_some())
+            && callback!(self, clean).is_some() == callback!(self, invalidate).is_some()
+            && callback!(self, ring_index).is_some() == callback!(self, arm_index).is_some()
     }
 
-    pub(crate) fn has_barriers(&self) -> bool {
-        self.barrier.is_some()
-            || cfg!(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64"))
+    pub(crate) fn has_doorbell(self) -> bool {
+        callback!(self, doorbell).is_some()
+    }
+
+    pub(crate) fn require_stop(self) -> Result<(), Status> {
+        callback!(self, stop).map(drop).ok_or(Status::ImmringMissingCallback)
     }
 }
 
-/// A platform that [`Platform::check`] has accepted.
-#[derive(Clone, Copy)]
-pub(crate) struct Hooks(pub(crate) &'static Platform);
+/// The result of a callback that returns an errno.
+fn outcome(errno: Option<c_int>) -> Result<(), i32> {
+    match errno.unwrap_or(NOT_SUPPORTED) {
+        0 => Ok(()),
+        errno => Err(errno),
+    }
+}
 
 macro_rules! barriers {
     ($($method:ident => $kind:ident,)*) => {$(
         #[inline]
         fn $method(&self) {
-            match self.0.barrier {
-                // SAFETY: `check` was promised the callbacks.
-                Some(barrier) => unsafe { barrier(self.0.context, Barrier::$kind) },
-                None => Cpu.$method(),
-            }
+            call!(self, barrier(Barrier::$kind)).unwrap_or_else(|| Cpu.$method());
         }
     )*};
 }
@@ -98,14 +204,48 @@ unsafe impl immring_mlx5::Platform for Hooks {
     }
 
     #[inline]
+    fn cache(&self) -> Option<&dyn Cache> {
+        callback!(self, clean).map(|_| self as _)
+    }
+
+    #[inline]
+    fn index_doorbell(&self) -> Option<&dyn IndexDoorbell> {
+        callback!(self, ring_index).map(|_| self as _)
+    }
+
+    #[inline]
     unsafe fn write_doorbell(&self, register: NonNull<u64>, word: u64) {
-        // SAFETY: the caller gives the register, and `check` was promised the callbacks.
-        unsafe {
-            match self.0.doorbell {
-                Some(doorbell) => _ = doorbell(self.0.context, register.as_ptr().cast(), word),
-                None => Cpu.write_doorbell(register, word),
-            }
+        if call!(self, doorbell(register.as_ptr().cast(), word)).is_none() {
+            // SAFETY: the caller gives the register.
+            unsafe { Cpu.write_doorbell(register, word) };
         }
+    }
+
+    fn stop(&mut self, queue_pair: u32) -> Result<(), Fault> {
+        outcome(call!(self, stop(queue_pair))).map_err(Fault::Stop)
+    }
+}
+
+// SAFETY: `check` was promised the callbacks, and the compiler cannot see into them.
+unsafe impl Cache for Hooks {
+    #[inline]
+    unsafe fn clean(&self, start: *const u8, len: usize) {
+        call!(self, clean(start.cast(), len));
+    }
+
+    #[inline]
+    unsafe fn invalidate(&self, start: *const u8, len: usize) {
+        call!(self, invalidate(start.cast(), len));
+    }
+}
+
+impl IndexDoorbell for Hooks {
+    fn ring(&self, queue_pair: u32, producer: u16) {
+        call!(self, ring_index(queue_pair, producer));
+    }
+
+    fn arm(&self, completion_queue: u32, consumer: u32, sequence: u8) {
+        call!(self, arm_index(completion_queue, consumer, sequence));
     }
 }
 
@@ -117,7 +257,7 @@ cfg_select! {
         /// Lends its doorbell to a CPU whose barriers are the caller's.
         struct Cpu;
 
-        // SAFETY: `has_barriers` keeps these from being called.
+        // SAFETY: `suit_mlx5` keeps these from being called.
         unsafe impl immring_mlx5::Platform for Cpu {
             fn write_barrier(&self) {}
             fn read_barrier(&self) {}
@@ -128,30 +268,32 @@ cfg_select! {
 }
 
 #[cfg(feature = "rxe")]
-mod rxe {
-    use super::Hooks;
+pub(crate) mod rxe {
+    use core::mem::offset_of;
 
-    /// Linux's `EOPNOTSUPP`. Stopping and sleeping stay with the host.
-    const NOT_SUPPORTED: i32 = 95;
+    use super::{Hooks, Platform, outcome};
 
-    impl immring_rxe::Doorbell for Hooks {
+    pub(crate) type Qp = immring_rxe::QueuePair<Doorbell>;
+    pub(crate) type Cq = immring_rxe::CompletionQueue<Hooks>;
+
+    pub(crate) struct Doorbell {
+        pub(crate) hooks: Hooks,
+        pub(crate) queue_pair: u32,
+    }
+
+    impl immring_rxe::Doorbell for Doorbell {
         fn ring(&mut self) -> Result<(), i32> {
-            let doorbell = self.0.doorbell.ok_or(NOT_SUPPORTED)?;
-            // SAFETY: `check` was promised the callbacks.
-            match unsafe { doorbell(self.0.context, core::ptr::null_mut(), 0) } {
-                0 => Ok(()),
-                errno => Err(errno),
-            }
+            outcome(call!(self.hooks, doorbell(core::ptr::null_mut(), 0)))
         }
 
         fn stop(&mut self) -> Result<(), i32> {
-            Err(NOT_SUPPORTED)
+            outcome(call!(self.hooks, stop(self.queue_pair)))
         }
     }
 
     impl immring_rxe::Alarm for Hooks {
         fn arm(&mut self) -> Result<(), i32> {
-            Err(NOT_SUPPORTED)
+            outcome(call!(self, arm()))
         }
     }
 }

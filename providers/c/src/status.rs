@@ -2,20 +2,27 @@
 
 use core::ffi::{CStr, c_char, c_int};
 
+use immring_core::Error;
+use immring_core::demux::JoinError;
 use immring_core::handover::Invalid;
-use immring_core::{Error, provider};
+use immring_core::provider::{self, Fault};
+
+use crate::platform::NOT_SUPPORTED;
 
 /// The outcome of a call. Errors are negative: from -20 they are refusals to attach, and from -40
 /// the channel has ended. Later releases may add more.
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub enum Status {
     /// Success.
+    #[default]
     ImmringOk = 0,
     /// Not now: repeat the call later.
     ImmringAgain = 1,
     /// The peer has finished sending.
     ImmringEnd = 2,
+    /// No transfer is outstanding.
+    ImmringIdle = 3,
     /// A pointer is null or misaligned, or a size is impossible.
     ImmringBadArgument = -1,
     /// The channel is not attached, or has been moved.
@@ -30,6 +37,18 @@ pub enum Status {
     ImmringShutdown = -6,
     /// The peer's messages have not all been received.
     ImmringUnread = -7,
+    /// A struct is a later release's, and sets a member that this library lacks.
+    ImmringUnknownMember = -8,
+    /// The storage, the queue pair or the channel's transfers are in use already.
+    ImmringInUse = -9,
+    /// Transfers are not enabled on this channel.
+    ImmringNoTransfers = -10,
+    /// The token is malformed, or the grant or the devices do not allow the transfer.
+    ImmringRefused = -11,
+    /// The device may still be at work: the stop callback has not succeeded.
+    ImmringNotStopped = -12,
+    /// The arm callback failed.
+    ImmringNotArmed = -13,
     /// The description is cut short, of the other byte order, or no description.
     ImmringNoDescription = -20,
     /// The description has a version that this library does not read.
@@ -42,8 +61,14 @@ pub enum Status {
     ImmringBadCount = -24,
     /// A field of the description is out of range, or at odds with another.
     ImmringBadField = -25,
-    /// The platform lacks a callback that this provider or CPU requires.
+    /// The platform lacks a callback that this provider, CPU or call requires.
     ImmringMissingCallback = -26,
+    /// Behind a cache, the notify mode must be imm and the memory aligned to 64 bytes.
+    ImmringIncoherent = -27,
+    /// The shared queue has no inbox left, or too few entries.
+    ImmringQueueFull = -28,
+    /// The channel reports to another completion queue.
+    ImmringOtherQueue = -29,
     /// The device reported that the connection failed.
     ImmringDeviceFailed = -40,
     /// The doorbell callback failed.
@@ -54,6 +79,10 @@ pub enum Status {
     ImmringDisconnected = -43,
     /// The peer's device stopped answering.
     ImmringPeerUnreachable = -44,
+    /// A completion came for a queue pair that is not attached here.
+    ImmringStray = -45,
+    /// This end stopped the channel.
+    ImmringStopped = -46,
 }
 
 const MEANINGS: &[(Status, &CStr)] = &[
@@ -84,13 +113,40 @@ const MEANINGS: &[(Status, &CStr)] = &[
     ),
     (
         Status::ImmringMissingCallback,
-        c"the platform lacks a callback that this provider or CPU requires",
+        c"the platform lacks a callback that this provider, CPU or call requires",
     ),
     (Status::ImmringDeviceFailed, c"the device reported that the connection failed"),
     (Status::ImmringDoorbellFailed, c"the doorbell callback failed"),
     (Status::ImmringProtocolViolated, c"the peer broke the protocol"),
     (Status::ImmringDisconnected, c"the peer disconnected without closing the channel"),
     (Status::ImmringPeerUnreachable, c"the peer's device stopped answering"),
+    (Status::ImmringIdle, c"no transfer is outstanding"),
+    (
+        Status::ImmringUnknownMember,
+        c"a struct is a later release's, and sets a member that this library lacks",
+    ),
+    (
+        Status::ImmringInUse,
+        c"the storage, the queue pair or the channel's transfers are in use already",
+    ),
+    (Status::ImmringNoTransfers, c"transfers are not enabled on this channel"),
+    (
+        Status::ImmringRefused,
+        c"the token is malformed, or the grant or the devices do not allow the transfer",
+    ),
+    (
+        Status::ImmringNotStopped,
+        c"the device may still be at work: the stop callback has not succeeded",
+    ),
+    (Status::ImmringNotArmed, c"the arm callback failed"),
+    (
+        Status::ImmringIncoherent,
+        c"behind a cache, the notify mode must be imm and the memory aligned to 64 bytes",
+    ),
+    (Status::ImmringQueueFull, c"the shared queue has no inbox left, or too few entries"),
+    (Status::ImmringOtherQueue, c"the channel reports to another completion queue"),
+    (Status::ImmringStray, c"a completion came for a queue pair that is not attached here"),
+    (Status::ImmringStopped, c"this end stopped the channel"),
 ];
 
 /// Explains a status, in a static string.
@@ -115,11 +171,29 @@ impl From<Error> for Status {
             Error::Reserved => Self::ImmringReserved,
             Error::Shutdown => Self::ImmringShutdown,
             Error::Unread => Self::ImmringUnread,
+            Error::Refused(_) => Self::ImmringRefused,
+            Error::Stray { .. } => Self::ImmringStray,
+            Error::Stopped => Self::ImmringStopped,
+            Error::Provider(Fault::Arm(NOT_SUPPORTED) | Fault::Stop(NOT_SUPPORTED)) => {
+                Self::ImmringMissingCallback
+            }
+            Error::Provider(Fault::Arm(_)) => Self::ImmringNotArmed,
+            Error::Provider(Fault::Stop(_)) => Self::ImmringNotStopped,
             Error::Provider(_) => Self::ImmringDoorbellFailed,
             Error::Protocol(_) => Self::ImmringProtocolViolated,
             Error::Disconnected => Self::ImmringDisconnected,
             Error::Device(provider::Status::RetriesExhausted) => Self::ImmringPeerUnreachable,
             _ => Self::ImmringDeviceFailed,
+        }
+    }
+}
+
+impl From<JoinError> for Status {
+    fn from(error: JoinError) -> Self {
+        match error {
+            JoinError::Duplicate => Self::ImmringInUse,
+            JoinError::OtherQueue => Self::ImmringOtherQueue,
+            _ => Self::ImmringQueueFull,
         }
     }
 }
@@ -132,6 +206,7 @@ impl From<Invalid> for Status {
             Version(_) => Self::ImmringWrongVersion,
             Provider => Self::ImmringWrongProvider,
             Null(_) | Misaligned(_) | Unreachable(_) | Overlap(..) => Self::ImmringBadAddress,
+            Incoherent => Self::ImmringIncoherent,
             NotPowerOfTwo(_) => Self::ImmringBadCount,
             _ => Self::ImmringBadField,
         }

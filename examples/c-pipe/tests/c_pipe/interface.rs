@@ -14,13 +14,14 @@ use libloading::Library;
 /// How far above this process `interface.c` expects the host to see memory.
 const HOST_WINDOW: u64 = 1 << 56;
 
-static TESTS: LazyLock<Library> = LazyLock::new(|| {
+pub(crate) static TESTS: LazyLock<Library> = LazyLock::new(|| {
     let folder = tempfile::tempdir().unwrap();
     let object = folder.path().join("interface.so");
     let mut cc = Command::new("cc");
     cc.args(["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"]);
     cc.arg(format!("-I{}/include", crate::C_LIBRARY));
-    cc.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/c_pipe/interface.c"));
+    cc.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/c_pipe"));
+    cc.args(["interface.c", "service.c"]);
     assert!(cc.args([env!("IMMRING_C_LIBRARY"), "-o"]).arg(&object).status().unwrap().success());
     unsafe { Library::new(object) }.unwrap()
 });
