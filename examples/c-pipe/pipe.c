@@ -13,7 +13,7 @@
 #include "immring.h"
 
 /* What one direction has come to in one turn. */
-enum progress { IDLE, BUSY, DONE, FAILED };
+enum progress { IDLE, BLOCKED, BUSY, DONE, FAILED };
 
 static enum progress failed(const char *action, immring_status status)
 {
@@ -48,9 +48,11 @@ static enum progress feed(immring_channel *channel, size_t max_message)
     struct pollfd input = { .fd = STDIN_FILENO, .events = POLLIN };
     void *slot;
 
-    /* A failed channel is left to drain(), which first writes out what was delivered. */
-    if (poll(&input, 1, 0) < 1 || immring_reserve(channel, max_message, &slot) != IMMRING_OK)
+    if (poll(&input, 1, 0) < 1)
         return IDLE;
+    /* A failed channel is left to drain(), which first writes out what was delivered. */
+    if (immring_reserve(channel, max_message, &slot) != IMMRING_OK)
+        return BLOCKED;
     ssize_t len = read(STDIN_FILENO, slot, max_message);
     if (len > 0) {
         immring_commit(channel, (size_t)len);
@@ -67,19 +69,22 @@ static enum progress feed(immring_channel *channel, size_t max_message)
     return FAILED;
 }
 
-/* Returns the exit status. `host` is the context of both callbacks. */
+/* Returns the exit status. `host` is the context of every callback, and `events` its descriptor. */
 int pipe_main(const void *description, size_t len, void *host,
               int (*doorbell)(void *host, void *reg, uint64_t word),
-              bool (*is_disconnected)(void *host))
+              bool (*is_disconnected)(void *host), int (*arm)(void *host), int events,
+              int (*take_events)(void *host))
 {
     const immring_platform platform = {
         .size = sizeof(platform),
         .context = host,
         .doorbell = doorbell,
+        .arm = arm,
     };
     immring_channel channel = { 0 };
     enum progress sending = IDLE;
     size_t max_message;
+    bool armed = false;
 
     immring_status status = immring_attach(&channel, description, len, &platform);
     if (status != IMMRING_OK)
@@ -101,10 +106,31 @@ int pipe_main(const void *description, size_t len, void *host,
         }
         if (status < 0)
             return failed("send", status), 1;
-        if (sending != BUSY && receiving != BUSY) {
-            if (is_disconnected(host))
-                immring_disconnected(&channel);
-            usleep(200);
+        if (sending == BUSY || receiving == BUSY)
+            continue;
+
+        /* Only a turn that was taken while armed has seen all that wakes nobody. */
+        if (!armed) {
+            status = immring_arm(&channel);
+            if (status != IMMRING_OK)
+                return failed("arm", status), 1;
+            armed = true;
+            continue;
         }
+        /* This turn's poll may have brought the room that feed() lacked. */
+        void *slot;
+        if (sending == BLOCKED && immring_reserve(&channel, max_message, &slot) == IMMRING_OK) {
+            immring_cancel(&channel);
+            continue;
+        }
+        struct pollfd sources[] = { { events, POLLIN, 0 }, { STDIN_FILENO, POLLIN, 0 } };
+        poll(sources, sending == IDLE ? 2 : 1, -1);
+        int count = take_events(host);
+        if (count < 0)
+            return fputs("pipe.c: cannot take the host's events\n", stderr), 1;
+        for (; count > 0; count--, armed = false)
+            immring_event_received(&channel);
+        if (is_disconnected(host))
+            immring_disconnected(&channel);
     }
 }

@@ -1,6 +1,8 @@
 //! Connects, hands the channel to `pipe.c`, and keeps its objects alive until that returns.
 
 use std::ffi::{c_int, c_void};
+use std::io;
+use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::ptr;
@@ -35,6 +37,9 @@ type PipeMain = unsafe extern "C" fn(
     host: *const c_void,
     doorbell: unsafe extern "C" fn(&Handover, *mut u64, u64) -> c_int,
     is_disconnected: extern "C" fn(&Handover) -> bool,
+    arm: extern "C" fn(&Handover) -> c_int,
+    events: c_int,
+    take_events: extern "C" fn(&Handover) -> c_int,
 ) -> c_int;
 
 fn main() -> Result<ExitCode> {
@@ -48,7 +53,8 @@ fn main() -> Result<ExitCode> {
     let (description, host) = (handover.description(), ptr::from_ref(&handover).cast());
     // SAFETY: it attaches once, and has finished with the connection when it returns.
     let status = unsafe {
-        pipe_main(description.as_ptr(), description.len(), host, doorbell, is_disconnected)
+        let (start, len, events) = (description.as_ptr(), description.len(), handover.as_raw_fd());
+        pipe_main(start, len, host, doorbell, is_disconnected, arm, events, take_events)
     };
     Ok(if status == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -72,8 +78,19 @@ fn connect(args: Args) -> immring::Result<Channel> {
 /// As for [`Handover::ring_doorbell`].
 unsafe extern "C" fn doorbell(handover: &Handover, register: *mut u64, word: u64) -> c_int {
     // SAFETY: passed on to the caller.
-    let rung = unsafe { handover.ring_doorbell(register, word) };
-    rung.map_or_else(|error| error.raw_os_error().unwrap_or(-1), |()| 0)
+    errno(unsafe { handover.ring_doorbell(register, word) })
+}
+
+extern "C" fn arm(handover: &Handover) -> c_int {
+    errno(handover.arm())
+}
+
+extern "C" fn take_events(handover: &Handover) -> c_int {
+    handover.take_events().map_or(-1, |count| count as c_int)
+}
+
+fn errno(result: io::Result<()>) -> c_int {
+    result.map_or_else(|error| error.raw_os_error().unwrap_or(-1), |()| 0)
 }
 
 extern "C" fn is_disconnected(handover: &Handover) -> bool {

@@ -58,7 +58,7 @@ pub use front::abort::AbortHandle;
 pub use front::channel::Channel;
 pub use front::connect::Connecting;
 pub use front::handover::{Handover, NotHandedOver};
-pub use front::hub::{ChannelId, Event, Hub};
+pub use front::hub::{ChannelId, Event, Hub, HubHandover, HubNotHandedOver};
 pub use front::listener::Listener;
 pub use front::message::Message;
 pub use front::shared::{SharedMessage, SharedSlot};

@@ -4,6 +4,8 @@
 
 mod any_device;
 mod interface;
+mod rdma_device;
+mod service;
 
 use immring::{Channel, Config, ErrorKind};
 

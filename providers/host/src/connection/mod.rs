@@ -9,6 +9,7 @@ mod acceptor;
 pub(crate) mod driver;
 mod events;
 mod failure;
+mod handover;
 mod handshake;
 pub(crate) mod latest;
 mod liveness;

@@ -1,6 +1,6 @@
 //! What every front can ask of a connection. Each is one attempt, and never waits.
 
-use std::io::{self, IoSlice};
+use std::io::IoSlice;
 
 use bitflags::bitflags;
 use immring_core::{Message, Slot};
@@ -175,29 +175,5 @@ impl Connection {
         );
         ready.set(Interest::READABLE, self.link.is_readable());
         ready & interest
-    }
-
-    /// The bytes of a hand-over description. Afterwards the link may only be stopped.
-    pub(crate) fn describe(&self) -> Result<Vec<u8>> {
-        self.check_process()?;
-        if self.has_transfers() {
-            return Err(Error::WOULD_BLOCK);
-        }
-        let link = self.link.describe()?;
-        // SAFETY: describing posts nothing: the link has rung for all that it posted.
-        unsafe { self.link.with_queues(|qp, cq| qp.describe(cq, link)) }.ok_or_else(|| {
-            let reason =
-                "that takes the mlx5 or the rxe provider, and a completion queue of its own";
-            Error::new(ErrorKind::Unsupported, reason)
-        })
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Handover::ring_doorbell`](crate::Handover::ring_doorbell).
-    pub(crate) unsafe fn ring_doorbell(&self, register: *mut u64, word: u64) -> io::Result<()> {
-        self.check_process()?;
-        // SAFETY: passed on to the caller. A doorbell leaves the queues as the link knows them.
-        unsafe { self.link.with_queues(|qp, _| qp.ring_doorbell(register, word)) }
     }
 }

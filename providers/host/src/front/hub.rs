@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+mod handover;
+
 use std::collections::VecDeque;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::task::Waker;
@@ -9,6 +11,7 @@ use std::time::Duration;
 
 use slab::Slab;
 
+pub use self::handover::{HubHandover, HubNotHandedOver};
 use super::connect::first_of;
 use super::descriptor;
 use super::spin::{Spin, Spinner};

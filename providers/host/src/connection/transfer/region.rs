@@ -133,6 +133,13 @@ impl Slice {
         Ok(unsafe { slice::from_raw_parts_mut(self.start()?, self.len()) })
     }
 
+    /// Where the device finds it, and by which key, for code that has [taken a channel
+    /// over](crate::Handover). Keep the slice, unused, until that code's transfers have ended.
+    pub fn device_address(&self) -> (u64, u32) {
+        let keys = self.registration().keys;
+        (keys.addr.wrapping_add(self.0.range.start as u64), keys.local)
+    }
+
     fn start(&self) -> Result<*mut u8> {
         let not_for_the_cpu = || Error::new(ErrorKind::Unsupported, "a dma-buf is not for the CPU");
         self.registration().memory.at(self.0.range.start).ok_or_else(not_for_the_cpu)
