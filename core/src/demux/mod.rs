@@ -17,16 +17,21 @@
 //!     links: &[Link<Q, Member<'_, C>>],
 //!     wait_for_interrupt: fn(),
 //! ) -> Result<(), Error> {
+//!     let mut is_armed = false;
 //!     loop {
-//!         queue.arm()?;
 //!         while let Some(ready) = queue.next_ready() {
 //!             match ready {
 //!                 Ready::Link(tag) => while let Ok(Some(_message)) = links[tag].try_recv() {},
 //!                 Ready::Stray(stray) => return Err(Error::Stray { queue: stray.queue }),
 //!             }
 //!         }
-//!         wait_for_interrupt();
-//!         queue.event_received();
+//!         if is_armed {
+//!             wait_for_interrupt();
+//!             queue.event_received();
+//!         } else {
+//!             queue.arm()?;
+//!         }
+//!         is_armed = !is_armed;
 //!     }
 //! }
 //! ```

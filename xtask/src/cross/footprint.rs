@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::RISCV;
 use super::image::{Function, Image, Program};
-use super::libraries::{self, ATTACH, DATA_PATH};
+use super::libraries::{self, ADDITIONS, ATTACH, Addition, DATA_PATH};
 use super::toolchain::Toolchain;
 
 const ARCH: &str = "riscv64";
@@ -12,18 +12,33 @@ const MAX_CODE: u64 = 12 << 10;
 const MAX_STACK: u64 = 512;
 const MAX_STATE: u64 = 512;
 
-pub(super) fn run(toolchain: &Toolchain) -> Result<usize> {
-    let library = libraries::bare_metal(toolchain, RISCV, "")?;
-    let measure = |roots: &[&str]| -> Result<_> {
+/// What a channel takes, in bytes.
+struct Footprint {
+    code: u64,
+    chain: Chain,
+    state: u64,
+    attach_code: u64,
+    attach_chain: Chain,
+}
+
+fn measure(toolchain: &Toolchain, addition: Option<&Addition>) -> Result<Footprint> {
+    let library = libraries::bare_metal(toolchain, RISCV, addition.map_or("", |it| it.feature))?;
+    let link = |roots: &[&str]| -> Result<_> {
         let image = Image::link(toolchain, &library, roots)?;
         let program = image.disassemble(ARCH)?;
         let chains = roots.iter().map(|root| deepest(&program, program.entry(root)?.0, &[]));
         let chain = chains.collect::<Result<Vec<_>>>()?.into_iter().max_by_key(depth);
         Ok((loaded_bytes(&image)?, chain.unwrap_or_default()))
     };
-    let (code, chain) = measure(DATA_PATH)?;
-    let (attach_code, attach_chain) = measure(ATTACH)?;
-    let state = loaded_bytes(&Image::link(toolchain, &library, &["CHANNEL_STATE"])?)?;
+    let [calls, setup, state] = addition.map_or([&[][..]; 3], |it| [it.calls, it.setup, it.state]);
+    let (code, chain) = link(&[DATA_PATH, calls].concat())?;
+    let (attach_code, attach_chain) = link(&[ATTACH, setup].concat())?;
+    let state = Image::link(toolchain, &library, &[&["CHANNEL_STATE"], state].concat())?;
+    Ok(Footprint { code, chain, state: loaded_bytes(&state)?, attach_code, attach_chain })
+}
+
+pub(super) fn run(toolchain: &Toolchain) -> Result<usize> {
+    let Footprint { code, chain, state, attach_code, attach_chain } = measure(toolchain, None)?;
     let stack = depth(&chain);
 
     println!("{:<40}{:>7}{:>7}", format!("bytes on {RISCV}"), "used", "limit");
@@ -39,6 +54,22 @@ pub(super) fn run(toolchain: &Toolchain) -> Result<usize> {
     println!("{:<40}{:>7}", "attach: stack", depth(&attach_chain));
     let frames: Vec<_> = chain.iter().map(|(name, bytes)| format!("{name} {bytes}")).collect();
     println!("deepest calls: {}", frames.join(" > "));
+
+    println!(
+        "\n{:<28}{:>7}{:>7}{:>7}{:>13}",
+        "more with", "code", "stack", "state", "attach: code"
+    );
+    for addition in &ADDITIONS {
+        let with = measure(toolchain, Some(addition)).context(addition.name)?;
+        let pairs = [
+            (with.code, code),
+            (depth(&with.chain), stack),
+            (with.state, state),
+            (with.attach_code, attach_code),
+        ];
+        let [code, stack, state, attach] = pairs.map(|(with, plain)| with as i64 - plain as i64);
+        println!("{:<28}{code:>+7}{stack:>+7}{state:>+7}{attach:>+13}", addition.name);
+    }
     for (what, used, limit) in limited {
         ensure!((1..=limit).contains(&used), "{what} takes {used} bytes, and the limit is {limit}");
     }

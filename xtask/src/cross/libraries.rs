@@ -22,6 +22,34 @@ pub(super) const DATA_PATH: &[&str] = &[
 ];
 pub(super) const ATTACH: &[&str] = &["channel_attach"];
 
+/// What a service may add to a plain channel.
+pub(super) struct Addition {
+    pub(super) name: &'static str,
+    /// That of `tests/firmware/bare-metal`, if it needs one.
+    pub(super) feature: &'static str,
+    /// Its calls beyond [`DATA_PATH`] and [`ATTACH`], and its state beyond the channel's.
+    pub(super) calls: &'static [&'static str],
+    pub(super) setup: &'static [&'static str],
+    pub(super) state: &'static [&'static str],
+}
+
+const fn addition(name: &'static str, feature: &'static str, calls: &'static [&str]) -> Addition {
+    Addition { name, feature, calls, setup: &[], state: &[] }
+}
+
+pub(super) const ADDITIONS: [Addition; 6] = [
+    addition("sleeping", "", &["channel_sleep"]),
+    addition("an index doorbell", "index-doorbell", &[]),
+    addition("cache hooks", "cache", &[]),
+    Addition {
+        setup: &["queue_attach", "queue_leave"],
+        state: &["QUEUE_STATE"],
+        ..addition("a shared completion queue", "shared", &["queue_next"])
+    },
+    addition("transfers", "transfers", &["transfer_start", "transfer_finish"]),
+    addition("latest values", "latest", &["latest_publish", "latest_refresh"]),
+];
+
 /// What both libraries' panic handlers call, and nothing defines.
 const PANIC: &str = "immring_a_panic_is_reachable";
 
@@ -61,14 +89,17 @@ pub(super) fn forbid_panics(toolchain: &Toolchain) -> Result<usize> {
         ensure!(noticed, "{target}: the check missed a function that is known to panic");
 
         Image::link(toolchain, &library, &[DATA_PATH, ATTACH, &["channel_upkeep"]].concat())?;
+        let library = bare_metal(toolchain, target, &ADDITIONS.map(|it| it.feature).join(" "))?;
+        let added = ADDITIONS.map(|it| [it.calls, it.setup].concat()).concat();
+        Image::link(toolchain, &library, &[DATA_PATH, ATTACH, &added].concat())?;
         let c_library = toolchain.build("providers/c", "libimmring.a", target, "forbid-panics")?;
         Image::link(toolchain, &c_library, &c_functions)?;
         println!(
-            "{target}: no panic in an mlx5 channel, in attach, or in the {} C functions",
+            "{target}: no panic in an mlx5 channel, in attach, in any addition, or in the {} C functions",
             c_functions.len()
         );
     }
-    Ok(2 * BARE_METAL.len())
+    Ok(3 * BARE_METAL.len())
 }
 
 fn declared_functions(header: &str) -> Vec<&str> {

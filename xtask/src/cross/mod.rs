@@ -41,6 +41,8 @@ pub(crate) const FOREIGN_PACKAGES: &[&str] = &[
 ];
 
 const RISCV: &str = "riscv64imac-unknown-none-elf";
+/// Only the firmware examples are built for it.
+const RISCV32: &str = "riscv32imac-unknown-none-elf";
 const AARCH64: &str = "aarch64-unknown-none";
 const THUMB: &str = "thumbv7em-none-eabi";
 const BARE_METAL: [&str; 3] = [RISCV, AARCH64, THUMB];
@@ -71,7 +73,7 @@ enum Step {
     Footprint,
     /// Find the barriers in the aarch64 and riscv64 machine code
     Barriers,
-    /// Boot the firmware example, and check its log
+    /// Boot the firmware examples on 64 and 32 bits, and check their logs
     Firmware,
     /// Boot the firmware that has no RDMA NIC, and have it echo for `immring pipe`
     TcpFirmware,
@@ -112,7 +114,8 @@ pub(crate) fn run_all(install: Install, deep: bool) -> Result<Tally> {
 
 fn run_steps(steps: &[Step], install: Install, build_std: bool, deep: bool) -> Result<Tally> {
     packages::require(PACKAGES, install)?;
-    let targets = BARE_METAL.into_iter().chain(foreign::CPUS.iter().map(|cpu| cpu.target));
+    let targets =
+        BARE_METAL.into_iter().chain([RISCV32]).chain(foreign::CPUS.iter().map(|cpu| cpu.target));
     let toolchain = Toolchain::prepare(targets, install, build_std)?;
     let mut tally = Tally::default();
     for step in steps {

@@ -5,20 +5,32 @@
 
 #![no_std]
 
+mod additions;
+mod port;
+
 use core::mem::MaybeUninit;
 
 use immring_core::Error;
 use immring_core::handover::{Description, Invalid};
 use immring_core::provider::{Completion, CompletionQueue};
-use immring_mlx5::{Mlx5CompletionQueue, Mlx5Link};
+use immring_mlx5::{Mlx5CompletionQueue, Mlx5QueuePair};
 use {immring_iwarp as _, immring_rxe as _, immring_shm as _, immring_sim as _, immring_siw as _};
 
-type Link = Mlx5Link<Cpu>;
+use self::port::Port;
+
+type Own = Mlx5CompletionQueue<Port>;
+#[cfg(not(feature = "shared"))]
+type Completions = Own;
+#[cfg(feature = "shared")]
+type Completions = immring_core::demux::Member<'static, Own>;
+#[cfg(not(feature = "transfers"))]
+type Link = immring_core::Link<Mlx5QueuePair<Port>, Completions>;
+#[cfg(feature = "transfers")]
+type Link = immring_core::buffers::BufferedLink<Mlx5QueuePair<Port>, Completions, 4>;
 
 cfg_select! {
     target_arch = "arm" => {
         /// A 32-bit CPU that the provider knows nothing of.
-        #[derive(Clone)]
         struct Cpu;
 
         macro_rules! barriers {
@@ -54,11 +66,18 @@ unsafe fn channel_attach(
     link: &mut MaybeUninit<Link>,
     bytes: &[u8],
     offset: u64,
+    #[cfg(feature = "shared")] queue: &'static additions::shared::Queue,
 ) -> Result<(), Invalid> {
     let mut description = Description::from_bytes(bytes)?;
     description.translate(|_, address, _| address.checked_sub(offset))?;
     // SAFETY: this is measured, and never run.
-    link.write(unsafe { immring_mlx5::attach(&description, Cpu) }?);
+    let attached = unsafe { immring_mlx5::attach(&description, Port) }?;
+    #[cfg(feature = "shared")]
+    // SAFETY: as above.
+    let attached = unsafe { queue.adopt(attached, 0) }.map_err(|_| Invalid::Provider)?;
+    #[cfg(feature = "transfers")]
+    let attached = Link::new(attached, Default::default());
+    link.write(attached);
     Ok(())
 }
 
@@ -108,13 +127,13 @@ fn channel_upkeep(link: &Link, cause: Error) -> Result<(u64, bool), Error> {
 
 /// One ring of the doorbell and nothing else, for reading its barriers.
 #[unsafe(no_mangle)]
-fn provider_ring(qp: &mut immring_mlx5::Mlx5QueuePair<Cpu>) {
+fn provider_ring(qp: &mut Mlx5QueuePair<Port>) {
     _ = immring_core::provider::QueuePair::ring(qp);
 }
 
 /// Likewise one poll.
 #[unsafe(no_mangle)]
-fn provider_poll(cq: &mut Mlx5CompletionQueue<Cpu>) -> Option<Completion> {
+fn provider_poll(cq: &mut Own) -> Option<Completion> {
     cq.poll()
 }
 

@@ -1,23 +1,13 @@
-//! An echo service on bare-metal RISC-V: no operating system, heap, clock or threads.
-//!
-//! `echo.rs` is the firmware. A product has a host and a peer elsewhere, and a real NIC; here they
-//! take turns with it on the one core, and the NIC is a model. Run it with
-//! `cargo xtask cross firmware`.
+//! An echo service on one link, which it takes over in mid-stream.
 
 #![no_std]
 #![no_main]
 
-mod echo;
-mod peer;
-
-use core::task::Poll;
-
 use defmt::{info, unwrap};
 use immring_core::Notify;
+use immring_firmware::peer::{LONGEST, Peer};
+use immring_firmware::{echo, platform};
 use immring_mlx5_board::{Board, Storage, hand_over};
-
-use self::echo::Echo;
-use self::peer::Peer;
 
 /// The queues and the channel memory.
 static mut STORAGE: Storage = Storage::EMPTY;
@@ -31,34 +21,37 @@ fn main() {
     let storage = &raw mut STORAGE;
     // SAFETY: this runs once, and nothing else names the storage.
     let (mut board, [link, peer]) = unsafe { Board::connect(&mut *storage, Notify::Imm, false) };
-    let mut peer = Peer::new(peer);
+    let mut peer = Peer::new(peer, 0);
+    // Each length from zero to the longest, twice.
+    (peer.quota, peer.closes) = (2 * (LONGEST + 1), true);
 
-    // The hand-over comes in mid-stream, with requests waiting in the ring.
+    // The hand-over comes with requests waiting in the ring.
     unwrap!(peer.turn().map(drop));
     board.step();
-    let mut description = hand_over(link);
-    unwrap!(description.translate(|_, address, _| Some(address + echo::HOST_WINDOW)));
+    let description = platform::from_the_host(hand_over(link));
     info!("host: handed over {} bytes, version {}", description.size, description.version);
 
     let mut from_the_future = description;
     from_the_future.version += 1;
     // SAFETY: the host has given the link up, and keeps its memory. Only one attempt can succeed.
-    let echo = unsafe {
-        defmt::assert!(Echo::attach(from_the_future.as_bytes()).is_err());
-        unwrap!(Echo::attach(description.as_bytes()))
+    let link = unsafe {
+        defmt::assert!(platform::attach(from_the_future.as_bytes()).is_err());
+        unwrap!(platform::attach(description.as_bytes()))
     };
+    info!("firmware: attached on {} bits, mode {}", usize::BITS, link.send_mode());
 
-    let (mut echo_closed, mut peer_closed) = (Poll::Pending, Poll::Pending);
     for _ in 0..PATIENCE {
-        if echo_closed.is_pending() {
-            echo_closed = unwrap!(echo.turn());
-        }
+        let echo_closed = unwrap!(echo::turn(&link));
         board.step();
-        if peer_closed.is_pending() {
-            peer_closed = unwrap!(peer.turn());
-        }
+        let peer_closed = unwrap!(peer.turn());
         board.step();
         if echo_closed.is_ready() && peer_closed.is_ready() {
+            let stats = link.stats();
+            info!(
+                "firmware: closed after {} messages, {} bytes",
+                stats.messages_sent, stats.bytes_sent
+            );
+            info!("peer: closed after checking {} of {} echoes", peer.checked, peer.quota);
             return info!("nic: no rule was broken in {} requests", board.counters().requests);
         }
     }
