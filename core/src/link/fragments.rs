@@ -28,7 +28,8 @@ impl<Q: QueuePair, C: CompletionQueue, T: Bulk> Engine<Q, C, T> {
         let Some(transfers) = self.bulk.transfers() else { return false };
         let Some(job) = transfers.unposted.first_mut() else { return false };
         let posted = self.end.post_job(&mut self.qp, &mut transfers.window, job);
-        if posted {
+        // Without the second test, the compiler keeps a panic.
+        if posted && !transfers.unposted.is_empty() {
             transfers.unposted.remove(0);
         }
         posted

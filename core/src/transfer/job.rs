@@ -124,7 +124,7 @@ impl Job {
             }
             candidates - rest.len() + rest.array_windows().take_while(|[a, b]| take(a, b)).count()
         };
-        let (taken, rest) = pages.split_at(count);
+        let (taken, rest) = pages.split_at(count.min(pages.len()));
         self.pages = PageList(rest.into());
         if count > 0 {
             self.stage = Stage::Posting;
