@@ -27,6 +27,7 @@ pub struct Scrambler {
     key: (Reader<[u8; 1]>, Mlx5Link<Core>),
     progress: (Writer<[u8; 4]>, Mlx5Link<Core>),
     done: u32,
+    failure: Option<Error>,
 }
 
 impl Scrambler {
@@ -39,6 +40,7 @@ impl Scrambler {
             key: (Reader::new([0]), key),
             progress: (Writer::new([0; 4]), progress),
             done: 0,
+            failure: None,
         }
     }
 
@@ -50,11 +52,12 @@ impl Scrambler {
             self.take_requests(),
             self.progress.0.try_flush(&self.progress.1),
         ] {
-            if result.is_err_and(|error| error != Error::WouldBlock) && self.errands.is_empty() {
-                return result;
+            if let Some(error) = result.err().filter(|&error| error != Error::WouldBlock) {
+                self.failure.get_or_insert(self.link.failure().unwrap_or(error));
+                self.link.fail(error);
             }
         }
-        Ok(())
+        self.failure.filter(|_| self.errands.is_empty()).map_or(Ok(()), Err)
     }
 
     fn take_requests(&mut self) -> Result<(), Error> {
