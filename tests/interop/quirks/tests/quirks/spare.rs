@@ -9,6 +9,8 @@ use crate::site::PATIENCE;
 
 pub(crate) struct Spare {
     pub(crate) any_port: SocketAddr,
+    /// The interfaces under its own.
+    legs: &'static [&'static str],
 }
 
 impl Spare {
@@ -16,31 +18,32 @@ impl Spare {
     pub(crate) const INTERFACE: &str = "spare0if";
 
     pub(crate) fn add(driver: &str) -> Self {
-        sh("ip link add spare0if type dummy");
-        Self::attach(driver)
+        Self::on("dummy", &[], driver)
     }
 
     /// rxe, on a bond that takes the Ethernet address of whichever leg is active.
     pub(crate) fn on_bond() -> Self {
-        sh("modprobe bonding max_bonds=0
-            ip link add spare0if type bond mode active-backup fail_over_mac active
-            for leg in spare0a spare0b; do ip link add $leg master spare0if type dummy; done");
-        Self::attach("rxe")
+        sh("modprobe bonding max_bonds=0");
+        Self::on("bond mode active-backup fail_over_mac active", &["spare0a", "spare0b"], "rxe")
     }
 
     pub(crate) fn fail_over(&self) {
         sh("ip link set spare0if type bond active_slave spare0b");
     }
 
-    fn attach(driver: &str) -> Self {
-        let spare = Self { any_port: ([203, 0, 113, 1], 0).into() };
-        sh(&format!(
-            "ip link set spare0if up
-             ip address add 203.0.113.1/24 dev spare0if
-             rdma link add spare0 type {driver} netdev spare0if"
-        ));
-        spare
+    fn on(kind: &str, legs: &'static [&str], driver: &str) -> Self {
+        let mut commands = vec![format!("link add spare0if type {kind}")];
+        commands
+            .extend(legs.iter().map(|leg| format!("link add {leg} master spare0if type dummy")));
+        commands.push("link set spare0if up\naddress add 203.0.113.1/24 dev spare0if".into());
+        sh(&format!("{} && rdma link add spare0 type {driver} netdev spare0if", batch(commands)));
+        Self { any_port: ([203, 0, 113, 1], 0).into(), legs }
     }
+}
+
+/// Under emulation, each start of `ip` shows.
+fn batch(commands: impl IntoIterator<Item = String>) -> String {
+    format!("echo '{}' | ip -batch -", Vec::from_iter(commands).join("\n"))
 }
 
 impl Drop for Spare {
@@ -49,10 +52,9 @@ impl Drop for Spare {
             return;
         }
         // The device follows its interface, once librdmacm has been made to close it.
-        let script = "for link in spare0if spare0a spare0b; do ip link del $link; done";
-        let mut removal = Command::new("sh");
-        removal.args(["-c", script]).stderr(std::process::Stdio::null());
-        let (mut removal, start) = (removal.spawn().unwrap(), Instant::now());
+        let links = [Self::INTERFACE].into_iter().chain(self.legs.iter().copied());
+        let script = batch(links.map(|link| format!("link del {link}")));
+        let (removal, start) = (thread::spawn(move || sh(&script)), Instant::now());
         let cm = immring_verbs::sys::rdmacm().unwrap();
         while fs::exists("/sys/class/infiniband/spare0").unwrap() {
             // SAFETY: the count is optional, and the guest has other devices to list.
@@ -60,7 +62,7 @@ impl Drop for Spare {
             assert!(start.elapsed() < PATIENCE, "something holds the spare device");
             thread::sleep(Duration::from_millis(20));
         }
-        removal.wait().unwrap();
+        removal.join().unwrap();
     }
 }
 
