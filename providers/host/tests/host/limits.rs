@@ -94,7 +94,7 @@ mod in_guest {
     use std::sync::mpsc;
     use std::thread;
 
-    use immring::{Bootstrap, Provider};
+    use immring::{Bootstrap, Provider, Wait};
 
     use super::*;
 
@@ -156,8 +156,10 @@ mod in_guest {
             thread::spawn(move || Vec::from_iter(take.iter().map(|it| it.recv().map(drop))));
         // SAFETY: the call has no preconditions.
         assert_eq!(unsafe { libc::setuid(NOBODY) }, 0);
-        let _peers = [Bootstrap::Cm, Bootstrap::Tcp].map(|bootstrap| {
-            let (channel, peer) = rxe(bootstrap).pair(&rxe(bootstrap).small());
+        // The first is refused when it asks rdma_cm for news, and the second when it arms its queue.
+        let ends = [(Bootstrap::Cm, Wait::Spin), (Bootstrap::Tcp, Wait::Sleep)];
+        let _peers = ends.map(|(bootstrap, wait)| {
+            let (channel, peer) = rxe(bootstrap).pair(&rxe(bootstrap).small().wait(wait));
             give.send(channel).unwrap();
             peer
         });
