@@ -15,7 +15,6 @@ use crate::cargo;
 
 /// Lists the files that earlier runs have installed, which are the only ones that may be replaced.
 const MANIFEST: &str = "share/immring/installed";
-/// As `providers/ffi/build.rs` has it.
 const SONAME: &str = "libimmring_host.so.1";
 
 #[derive(clap::Args)]
@@ -32,7 +31,7 @@ pub(crate) struct Args {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Library {
+pub(crate) enum Library {
     /// libimmring.a: the data path, for a channel that has been handed over
     Immring,
     /// libimmring_host.so: all that a Linux program needs
@@ -123,15 +122,21 @@ impl Library {
         }
     }
 
-    fn build(self) -> Result<PathBuf> {
+    pub(crate) fn build(self) -> Result<PathBuf> {
         let (manifest, target, file) = match self {
             Self::Immring => ("providers/c/Cargo.toml", "cross", "libimmring.a"),
             Self::ImmringHost => ("providers/ffi/Cargo.toml", "", "libimmring_host.so"),
         };
         let target =
             env::var_os("CARGO_TARGET_DIR").map_or("target".into(), PathBuf::from).join(target);
-        let mut build = cargo::command("build");
-        build.args(["--release", "--manifest-path", manifest, "--target-dir"]).arg(&target);
+        let mut build = cargo::command("rustc");
+        build.args(["--release", "--lib", "--manifest-path", manifest]);
+        build.arg("--target-dir").arg(&target);
+        if matches!(self, Self::ImmringHost) {
+            // The library's threads would outlive a `dlclose`.
+            let flags = format!("-Clink-arg=-Wl,-soname,{SONAME},-z,nodelete");
+            build.args(["--crate-type", "cdylib", "--", &flags]);
+        }
         tool::run(build.env_remove("CARGO_BUILD_TARGET"))?;
         Ok(cargo::root().join(target).join("release").join(file))
     }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Args;
 use super::needs::Needs;
+use crate::install::Library;
 use crate::{cargo, sanitize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -113,7 +114,8 @@ impl Program {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Catalog {
     pub(super) programs: Vec<Program>,
-    pub(super) immring: Option<PathBuf>,
+    /// Release builds, by the variable that names each to the tests.
+    pub(super) products: Vec<(String, PathBuf)>,
 }
 
 impl Catalog {
@@ -129,7 +131,14 @@ impl Catalog {
         let programs = artifacts.into_iter().map(|artifact| Program::list(artifact, args, &needs));
         let mut programs = programs.collect::<Result<Vec<_>>>()?;
         programs.sort_by(|a, b| a.label.cmp(&b.label));
-        Ok(Self { programs, immring: if args.no_cli { None } else { cargo::immring()? } })
+        let mut products = Vec::new();
+        if !args.no_cli {
+            products.extend(cargo::immring()?.map(|path| ("IMMRING_BIN".into(), path)));
+            if programs.iter().any(|it| it.label.ends_with("(c_host)") && !it.tests.is_empty()) {
+                products.push(("IMMRING_HOST_LIBRARY".into(), Library::ImmringHost.build()?));
+            }
+        }
+        Ok(Self { programs, products })
     }
 
     /// How many programs have tests for `place`.

@@ -34,7 +34,7 @@ pub(super) fn run(
         }
         print!("-- {}", program.label);
         let mut command = command(program, launch);
-        command.envs(catalog.immring.iter().map(|path| ("IMMRING_BIN", path)));
+        command.envs(catalog.products.iter().cloned());
         // Device tests share ports and count the kernel's objects.
         command.arg(if place == Place::Host { "--quiet" } else { "--test-threads=1" });
         let finished = process::watch(command.args(&tests), timeout)?;

@@ -31,11 +31,13 @@ impl Site {
         self.0.path().join(name)
     }
 
-    /// The host's library is the one that cargo has built for these tests.
+    /// `cargo xtask test` builds the host's library beforehand, since a guest would take too long.
     fn install(&self, prefix: &str) -> Command {
         let mut xtask = Command::new(env!("CARGO_BIN_EXE_xtask"));
-        xtask.current_dir(&self.0).args(["install-c", "--prefix", prefix, "--built"]);
-        xtask.arg(env::current_exe().unwrap().with_file_name("libimmring_host.so"));
+        xtask.current_dir(&self.0).args(["install-c", "--prefix", prefix]);
+        if let Some(library) = env::var_os("IMMRING_HOST_LIBRARY") {
+            xtask.arg("--built").arg(library);
+        }
         xtask
     }
 
