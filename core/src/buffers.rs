@@ -2,7 +2,7 @@
 //!
 //! A transfer owns its [`Buffer`] for as long as the device may touch it, and gives it back with
 //! its outcome, whether that is success or the link's failure. Behind a
-//! [`Cache`](crate::provider::Cache), the buffer is cleaned and invalidated as needed.
+//! [`Cache`], the buffer is cleaned and invalidated as needed.
 
 use core::ops::{Deref, DerefMut, Range};
 use core::ptr::NonNull;

@@ -195,7 +195,7 @@ impl<P: Platform> Mlx5QueuePair<P> {
         self.ring_doorbell();
     }
 
-    /// Posts and rings for an entry of several blocks, if it suits BlueFlame and does not wrap.
+    /// Posts and rings for an entry of several blocks, if it is the only new one and does not wrap.
     ///
     /// # Safety
     ///
@@ -208,17 +208,19 @@ impl<P: Platform> Mlx5QueuePair<P> {
         from: Padded<'_>,
         count: u16,
     ) -> bool {
-        if self.unrung() != 0
-            || usize::from(count) * BLOCK_BYTES > usize::from(self.blueflame_bytes)
-            || !self.send.is_unbroken(self.send.posted(), count)
-        {
+        if self.unrung() != 0 || !self.send.is_unbroken(self.send.posted(), count) {
             cold_path();
             return false;
         }
-        // SAFETY: the blocks lie in a row, are the only new ones, and fit the buffer.
+        // SAFETY: the blocks lie in a row, are the only new ones, and are copied only if they fit.
         unsafe {
             let (entry, first) =
                 self.send.post_padded_blocks(operation, remote_segment(to), from, count);
+            if usize::from(count) * BLOCK_BYTES > usize::from(self.blueflame_bytes) {
+                cold_path();
+                self.ring_by_word(entry.cast().read());
+                return true;
+            }
             self.update_record();
             let register = self.register;
             self.platform.write_block(register, NonNull::from_ref(&first));

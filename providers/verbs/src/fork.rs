@@ -69,7 +69,7 @@ impl Generation {
 /// checks for a fork and for anything else that is rare. The default is never current.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
-pub struct Epoch(usize);
+pub struct Epoch(pub usize);
 
 impl Epoch {
     pub fn current() -> Self {

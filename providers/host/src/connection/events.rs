@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::liveness::{Liveness, Verdict};
 use super::{Attempt, Call, Connection, Interest, Obstacle};
 use crate::config::polled_cannot_wake;
-use crate::reactor::{Deadline, Sources, coarse_time};
+use crate::reactor::{Deadline, Reminder, Sources, coarse_time};
 use crate::transport::{Completions, PeerState};
 use crate::{Error, Result};
 
@@ -79,6 +79,10 @@ impl Connection {
     #[inline(always)]
     pub(crate) fn begin_call(&self) -> Result<()> {
         if self.is_undisturbed() || self.catch_up() { Ok(()) } else { Err(Error::forked()) }
+    }
+
+    pub(crate) fn reminder(&self) -> &Reminder {
+        &self.state.reminder
     }
 
     /// Returns false in a forked child.

@@ -24,7 +24,7 @@ use slab::Slab;
 pub(crate) use self::deadline::{Deadline, coarse_time, is_readable, wait_readable, wait_writable};
 pub(crate) use self::inbox::Member;
 pub(crate) use self::pool::{Next, Pool};
-pub(crate) use self::reminder::Reminder;
+pub(crate) use self::reminder::{Reminder, SharedReminder};
 pub(crate) use self::subscription::Subscription;
 pub(crate) use self::workers::{Errand, Workers};
 use crate::transport::Generation;

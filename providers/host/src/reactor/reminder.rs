@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Instant;
 
@@ -50,6 +51,25 @@ impl Reminder {
             _ = ALARM.get_or_make(|| Ok(Alarm::default())).map(Alarm::start);
         }
         self.renew(reactor, || {});
+    }
+}
+
+/// A copy of a [`Reminder`] that is behind a lock. It falls due no later.
+#[derive(Debug)]
+pub(crate) struct SharedReminder(AtomicUsize);
+
+impl SharedReminder {
+    pub(crate) fn new() -> Self {
+        Self(Epoch::default().0.into())
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_due(&self) -> bool {
+        !Epoch(self.0.load(Relaxed)).is_current()
+    }
+
+    pub(crate) fn follow(&self, original: &Reminder) {
+        self.0.store(original.0.get().0, Relaxed);
     }
 }
 

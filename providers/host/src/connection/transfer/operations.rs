@@ -73,7 +73,7 @@ impl Connection {
         message: Option<&[u8]>,
         collector: Collector,
     ) -> Result<TransferId, (Obstacle, Transfer)> {
-        if transfer.is_read() && self.device.reads_land_as_writes {
+        if self.device.reads_land_as_writes && transfer.is_read() {
             return self.start_through_sinks(transfer, message, collector);
         }
         // SAFETY: the memory belongs to this channel's domain. It is kept below, unchanged and with
@@ -174,11 +174,12 @@ impl Connection {
     #[inline(always)]
     pub(crate) fn finish_next(&self) -> Option<Finished> {
         let started = self.link.transfers.borrow();
-        if !started.waiting.is_empty() || started.in_flight.front()?.1 != Collector::InOrder {
+        let (_, collector, lent) = started.in_flight.front()?;
+        if !started.waiting.is_empty() || *collector != Collector::InOrder || lent.has_sinks() {
             return None;
         }
         drop(started);
-        Some(self.next_outcome().ok()??.1)
+        Some(self.next_outcome_after(|_| Ok(())).ok()??.1)
     }
 
     /// The outcome of the claimed transfer `id`, or with `None`, of the oldest.
@@ -249,15 +250,27 @@ impl Connection {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn next_outcome(&self) -> Attempt<Option<(Collector, Finished)>> {
+        self.next_outcome_after(Lent::close_sinks)
+    }
+
+    /// `reclaim` makes the memory safe to give back.
+    #[inline(always)]
+    fn next_outcome_after(
+        &self,
+        reclaim: impl FnOnce(&mut Lent) -> crate::Result<()>,
+    ) -> Attempt<Option<(Collector, Finished)>> {
         let Some(outcome) = self.link.try_finish()? else { return Ok(None) };
         // While it is in flight, a refused key is put down to it.
         let result = outcome.map_err(|cause| self.conclude(Call::Transfer, cause));
         let oldest = self.link.transfers.borrow_mut().in_flight.pop_front();
         Ok(oldest.map(
             #[inline(always)]
-            |(id, collector, lent)| (collector, Finished::new(id, lent, result)),
+            |(id, collector, mut lent)| {
+                let result = reclaim(&mut lent).and(result);
+                (collector, Finished::new(id, lent, result))
+            },
         ))
     }
 

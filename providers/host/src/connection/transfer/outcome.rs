@@ -30,10 +30,7 @@ pub struct Finished {
 
 impl Finished {
     #[inline(always)]
-    pub(super) fn new(id: TransferId, mut lent: Lent, mut result: Result<()>) -> Self {
-        if let Err(error) = lent.close_sinks() {
-            result = Err(error);
-        }
+    pub(super) fn new(id: TransferId, lent: Lent, result: Result<()>) -> Self {
         let previous = lent.previous().filter(|_| result.is_ok());
         let (buffer, slices) = lent.into_memory();
         Self { id, buffer, slices, result, previous }

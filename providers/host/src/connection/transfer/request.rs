@@ -282,8 +282,12 @@ impl Lent {
         self.buffer.get(start..)?.first_chunk().copied().map(u64::from_ne_bytes)
     }
 
-    /// Ends the peer's access to a READ's destination. If that fails, the memory is leaked.
     #[inline(always)]
+    pub(super) fn has_sinks(&self) -> bool {
+        self.lists.as_ref().is_some_and(|lists| lists.sinks.are_open())
+    }
+
+    /// Ends the peer's access to a READ's destination. If that fails, the memory is leaked.
     pub(super) fn close_sinks(&mut self) -> crate::Result<()> {
         let Some(lists) = &mut self.lists else { return Ok(()) };
         lists.sinks.close().inspect_err(|_| {

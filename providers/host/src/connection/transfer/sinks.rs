@@ -56,6 +56,11 @@ impl Sinks {
         Ok(Self { registrations, pages })
     }
 
+    #[inline(always)]
+    pub(super) fn are_open(&self) -> bool {
+        !self.registrations.is_empty()
+    }
+
     /// After an error the peer may still reach the memory.
     pub(super) fn close(&mut self) -> Result<()> {
         self.registrations.iter_mut().map(Registration::end).fold(Ok(()), Result::and)

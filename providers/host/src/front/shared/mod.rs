@@ -15,6 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 pub(super) use self::waiters::{Line, Place, Waiters};
 use crate::connection::{Attempt, Connection};
+use crate::reactor::SharedReminder;
 use crate::transport::Generation;
 use crate::{Channel, Domain, Error, Message, Result, Slot, Stats, lock};
 
@@ -23,6 +24,7 @@ pub(super) struct SharedChannel {
     channel: Mutex<Channel>,
     pub(super) waiters: Arc<Waiters>,
     generation: Generation,
+    reminder: SharedReminder,
     pub(super) max_message: usize,
     pub(super) domain: Domain,
 }
@@ -40,6 +42,7 @@ impl SharedChannel {
     pub(super) fn new(channel: Channel) -> Self {
         Self {
             generation: channel.connection.generation(),
+            reminder: SharedReminder::new(),
             max_message: channel.max_message(),
             domain: channel.domain(),
             waiters: Arc::default(),
@@ -61,7 +64,9 @@ impl SharedChannel {
     /// The same, for an attempt.
     pub(super) fn lock_for_call(&self) -> Result<Locked<'_>> {
         let locked = self.lock()?;
-        locked.begin_call().map(|()| locked)
+        locked.begin_call()?;
+        self.reminder.follow(locked.reminder());
+        Ok(locked)
     }
 
     #[inline(always)]
@@ -76,12 +81,11 @@ impl SharedChannel {
         &'a self,
         attempt: impl FnOnce(&Locked<'a>) -> Attempt<T>,
     ) -> Option<T> {
-        let locked = self.lock_in_parent()?;
-        if self.waiters.is_empty() && locked.is_undisturbed() {
-            attempt(&locked).ok()
-        } else {
-            None
+        if self.reminder.is_due() {
+            return None;
         }
+        let locked = Locked { owner: self, channel: lock(&self.channel) };
+        if self.waiters.is_empty() { attempt(&locked).ok() } else { None }
     }
 
     #[inline]
