@@ -1,5 +1,7 @@
 //! A platform with the hooks that the features ask for.
 
+use core::ptr::NonNull;
+
 use immring_core::provider::Cache;
 use immring_mlx5::{IndexDoorbell, Platform};
 
@@ -20,6 +22,12 @@ macro_rules! barriers {
 // SAFETY: the barriers are the CPU's, and the rest is measured and never run.
 unsafe impl Platform for Port {
     barriers!(write_barrier, read_barrier, release_barrier, flush_writes);
+
+    #[inline(always)]
+    unsafe fn write_block(&self, register: NonNull<[u64; 8]>, block: NonNull<[u64; 8]>) {
+        // SAFETY: passed on to the caller.
+        unsafe { Cpu.write_block(register, block) };
+    }
 
     fn cache(&self) -> Option<&dyn Cache> {
         cfg!(feature = "cache").then_some(self)
