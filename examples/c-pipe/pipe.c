@@ -75,10 +75,8 @@ int pipe_main(const void *description, size_t len, void *host,
               bool (*is_disconnected)(void *host), int (*arm)(void *host), int events,
               int (*take_events)(void *host))
 {
-    const immring_platform platform = {
-        .size = sizeof(platform),
-        .context = host,
-        .doorbell = doorbell,
+    const immring_platform_v2 platform = {
+        .base = { .size = sizeof(platform), .context = host, .doorbell = doorbell },
         .arm = arm,
     };
     immring_channel channel = { 0 };
@@ -86,7 +84,7 @@ int pipe_main(const void *description, size_t len, void *host,
     size_t max_message;
     bool armed = false;
 
-    immring_status status = immring_attach(&channel, description, len, &platform);
+    immring_status status = immring_attach(&channel, description, len, &platform.base);
     if (status != IMMRING_OK)
         return failed("attach", status), 1;
     immring_max_message(&channel, &max_message);

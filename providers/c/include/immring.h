@@ -98,6 +98,18 @@ typedef enum immring_barrier {
   IMMRING_BARRIER_FLUSH = 3,
 } immring_barrier;
 
+// What a transfer does to the peer's memory.
+typedef enum immring_operation {
+  // Copies local bytes to it.
+  IMMRING_WRITE = 1,
+  // Copies it to local bytes.
+  IMMRING_READ = 2,
+  // Adds `operand` to a word, and copies its earlier value to 8 local bytes.
+  IMMRING_FETCH_ADD = 3,
+  // The same, but replaces the word with `operand` if it is `expected`.
+  IMMRING_COMPARE_SWAP = 4,
+} immring_operation;
+
 // A span of memory or a register that a description names. Later releases may add more.
 typedef enum immring_area {
   // The ring that the peer writes.
@@ -120,18 +132,6 @@ typedef enum immring_area {
   IMMRING_AREA_ARM_REGISTER = 8,
 } immring_area;
 
-// What a transfer does to the peer's memory.
-typedef enum immring_operation {
-  // Copies local bytes to it.
-  IMMRING_WRITE = 1,
-  // Copies it to local bytes.
-  IMMRING_READ = 2,
-  // Adds `operand` to a word, and copies its earlier value to 8 local bytes.
-  IMMRING_FETCH_ADD = 3,
-  // The same, but replaces the word with `operand` if it is `expected`.
-  IMMRING_COMPARE_SWAP = 4,
-} immring_operation;
-
 // What a peer may do to a grant. They can be added up.
 typedef enum immring_right {
   // WRITE to it.
@@ -151,8 +151,8 @@ typedef struct immring_channel {
 // How this CPU reaches memory and the device. Each callback may be null, unless it says
 // otherwise, and must not use the channel.
 typedef struct immring_platform {
-  // `sizeof(immring_platform)`, so that later releases can add members. An earlier release's
-  // size is accepted. So is a later one's, if the members that this library lacks are null.
+  // `sizeof(immring_platform)`, or the size of an `immring_platform_v2` that starts with it. A
+  // later release's is accepted too, if the members that this library lacks are null.
   size_t size;
   // Passed to every callback.
   void *context;
@@ -166,24 +166,6 @@ typedef struct immring_platform {
   int (*doorbell)(void *context, void *reg, uint64_t word);
   // Replaces the CPU's barriers on mlx5. Required except on x86-64, aarch64 and riscv64.
   void (*barrier)(void *context, enum immring_barrier barrier);
-  // Replaces `translate`, and is also told which area it is asked about.
-  void *(*translate_area)(void *context, enum immring_area area, uint64_t address, uint64_t len);
-  // On mlx5, for a cache that the device does not snoop: writes the dirty lines of a range to
-  // memory, and returns once they are there. A line has 32 or 64 bytes.
-  void (*clean)(void *context, const void *start, size_t len);
-  // Forgets the lines of a range, none of which is dirty. Required with `clean`, and that with it.
-  void (*invalidate)(void *context, const void *start, size_t len);
-  // On mlx5, in place of the registers, which are then not translated: announces a queue pair's
-  // send blocks up to `producer`.
-  void (*ring_index)(void *context, uint32_t queue_pair, uint16_t producer);
-  // Asks for one event once a completion queue has more than `consumer` entries. `sequence`
-  // counts its events, modulo 4. Required with `ring_index`, and that with it.
-  void (*arm_index)(void *context, uint32_t queue, uint32_t consumer, uint8_t sequence);
-  // On rxe, where sleeping requires it: has the host arm, and returns zero or an errno.
-  int (*arm)(void *context);
-  // Has the host stop a queue pair. It returns zero only once the device has ended its work, and
-  // is otherwise called again later. Transfers require it.
-  int (*stop)(void *context, uint32_t queue_pair);
 } immring_platform;
 
 // Room for a completion queue that channels share. Zero it before use. Once it is attached, leave
@@ -252,6 +234,30 @@ typedef struct immring_page {
   // The length in bytes.
   uint32_t len;
 } immring_page;
+
+// A platform with more callbacks. Set `base.size` to the size of the whole, and pass `&base`.
+typedef struct immring_platform_v2 {
+  // It keeps its members, so that a program which lists them all still compiles cleanly.
+  struct immring_platform base;
+  // Replaces `translate`, and is also told which area it is asked about.
+  void *(*translate_area)(void *context, enum immring_area area, uint64_t address, uint64_t len);
+  // On mlx5, for a cache that the device does not snoop: writes the dirty lines of a range to
+  // memory, and returns once they are there. A line has 32 or 64 bytes.
+  void (*clean)(void *context, const void *start, size_t len);
+  // Forgets the lines of a range, none of which is dirty. Required with `clean`, and that with it.
+  void (*invalidate)(void *context, const void *start, size_t len);
+  // On mlx5, in place of the registers, which are then not translated: announces a queue pair's
+  // send blocks up to `producer`.
+  void (*ring_index)(void *context, uint32_t queue_pair, uint16_t producer);
+  // Asks for one event once a completion queue has more than `consumer` entries. `sequence`
+  // counts its events, modulo 4. Required with `ring_index`, and that with it.
+  void (*arm_index)(void *context, uint32_t queue, uint32_t consumer, uint8_t sequence);
+  // On rxe, where sleeping requires it: has the host arm, and returns zero or an errno.
+  int (*arm)(void *context);
+  // Has the host stop a queue pair. It returns zero only once the device has ended its work, and
+  // is otherwise called again later. Transfers require it.
+  int (*stop)(void *context, uint32_t queue_pair);
+} immring_platform_v2;
 
 #ifdef __cplusplus
 extern "C" {

@@ -22,7 +22,7 @@ pub use channel::Channel;
 use channel::on_link;
 use immring_core::Error;
 use platform::Hooks;
-pub use platform::{Area, Barrier, Platform};
+pub use platform::{Area, Barrier, Platform, PlatformV2};
 pub use queue::{Entry, Inbox, Queue};
 pub use status::Status;
 pub use transfer::{Operation, Page, Right, Token, Transfer, Transfers};

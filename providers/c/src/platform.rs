@@ -55,8 +55,8 @@ pub enum Area {
 /// otherwise, and must not use the channel.
 #[repr(C)]
 pub struct Platform {
-    /// `sizeof(immring_platform)`, so that later releases can add members. An earlier release's
-    /// size is accepted. So is a later one's, if the members that this library lacks are null.
+    /// `sizeof(immring_platform)`, or the size of an `immring_platform_v2` that starts with it. A
+    /// later release's is accepted too, if the members that this library lacks are null.
     pub size: usize,
     /// Passed to every callback.
     pub context: *mut c_void,
@@ -72,6 +72,13 @@ pub struct Platform {
         Option<unsafe extern "C" fn(context: *mut c_void, reg: *mut c_void, word: u64) -> c_int>,
     /// Replaces the CPU's barriers on mlx5. Required except on x86-64, aarch64 and riscv64.
     pub barrier: Option<unsafe extern "C" fn(context: *mut c_void, barrier: Barrier)>,
+}
+
+/// A platform with more callbacks. Set `base.size` to the size of the whole, and pass `&base`.
+#[repr(C)]
+pub struct PlatformV2 {
+    /// It keeps its members, so that a program which lists them all still compiles cleanly.
+    pub base: Platform,
     /// Replaces `translate`, and is also told which area it is asked about.
     pub translate_area: Option<
         unsafe extern "C" fn(
@@ -102,25 +109,25 @@ pub struct Platform {
     pub stop: Option<unsafe extern "C" fn(context: *mut c_void, queue_pair: u32) -> c_int>,
 }
 
-/// A platform that has been checked. It may be shorter than a [`Platform`].
+/// A platform that has been checked. It may be shorter than a [`PlatformV2`].
 #[derive(Clone, Copy)]
-pub(crate) struct Hooks(NonNull<Platform>);
+pub(crate) struct Hooks(NonNull<PlatformV2>);
 
 /// A callback of a [`Hooks`], if its struct is long enough to have it and it is not null.
 macro_rules! callback {
-    ($hooks:expr, $name:ident) => {{
+    ($hooks:expr, $($name:ident).+) => {{
         let platform = $hooks.0.as_ptr();
-        let end = offset_of!(Platform, $name) + size_of::<usize>();
+        let end = offset_of!(PlatformV2, $($name).+) + size_of::<usize>();
         // SAFETY: `check` was promised as many bytes as the struct says.
-        unsafe { if end <= (*platform).size { (*platform).$name } else { None } }
+        unsafe { if end <= (*platform).base.size { (*platform).$($name).+ } else { None } }
     }};
 }
 
 /// Calls one with its context, if it is there.
 macro_rules! call {
-    ($hooks:expr, $name:ident($($argument:expr),*)) => {
+    ($hooks:expr, $($name:ident).+($($argument:expr),*)) => {
         // SAFETY: `check` was promised the callbacks.
-        callback!($hooks, $name).map(|it| unsafe { it((*$hooks.0.as_ptr()).context $(, $argument)*) })
+        callback!($hooks, $($name).+).map(|it| unsafe { it((*$hooks.0.as_ptr()).base.context $(, $argument)*) })
     };
 }
 
@@ -131,7 +138,7 @@ impl Hooks {
     /// its callbacks do what they should.
     pub(crate) unsafe fn check(platform: *const Platform) -> Result<Self, Status> {
         // SAFETY: the caller's promise.
-        unsafe { sized(platform, offset_of!(Platform, translate_area)) }.map(Self)
+        unsafe { sized(platform.cast(), size_of::<Platform>()) }.map(Self)
     }
 
     pub(crate) fn locate(self, area: handover::Area, address: u64, len: u64) -> Option<u64> {
@@ -152,7 +159,7 @@ impl Hooks {
             _ => return None,
         };
         let start = call!(self, translate_area(area, address, len));
-        let Some(start) = start.or_else(|| call!(self, translate(address, len))) else {
+        let Some(start) = start.or_else(|| call!(self, base.translate(address, len))) else {
             return Some(address);
         };
         Some(NonNull::new(start)?.expose_provenance().get() as u64)
@@ -162,13 +169,13 @@ impl Hooks {
     pub(crate) fn suit_mlx5(self) -> bool {
         let is_native =
             cfg!(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64"));
-        (is_native || callback!(self, barrier).is_some())
+        (is_native || callback!(self, base.barrier).is_some())
             && callback!(self, clean).is_some() == callback!(self, invalidate).is_some()
             && callback!(self, ring_index).is_some() == callback!(self, arm_index).is_some()
     }
 
     pub(crate) fn has_doorbell(self) -> bool {
-        callback!(self, doorbell).is_some()
+        callback!(self, base.doorbell).is_some()
     }
 
     pub(crate) fn require_stop(self) -> Result<(), Status> {
@@ -188,7 +195,7 @@ macro_rules! barriers {
     ($($method:ident => $kind:ident,)*) => {$(
         #[inline]
         fn $method(&self) {
-            call!(self, barrier(Barrier::$kind)).unwrap_or_else(|| Cpu.$method());
+            call!(self, base.barrier(Barrier::$kind)).unwrap_or_else(|| Cpu.$method());
         }
     )*};
 }
@@ -215,7 +222,7 @@ unsafe impl immring_mlx5::Platform for Hooks {
 
     #[inline]
     unsafe fn write_doorbell(&self, register: NonNull<u64>, word: u64) {
-        if call!(self, doorbell(register.as_ptr().cast(), word)).is_none() {
+        if call!(self, base.doorbell(register.as_ptr().cast(), word)).is_none() {
             // SAFETY: the caller gives the register.
             unsafe { Cpu.write_doorbell(register, word) };
         }
@@ -283,7 +290,7 @@ pub(crate) mod rxe {
 
     impl immring_rxe::Doorbell for Doorbell {
         fn ring(&mut self) -> Result<(), i32> {
-            outcome(call!(self.hooks, doorbell(core::ptr::null_mut(), 0)))
+            outcome(call!(self.hooks, base.doorbell(core::ptr::null_mut(), 0)))
         }
 
         fn stop(&mut self) -> Result<(), i32> {

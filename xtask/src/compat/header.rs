@@ -75,10 +75,8 @@ fn restate(declaration: &str) -> Option<String> {
         output += &same_type(&today, &released, &what);
     }
     output += &assertion(&format!("_Alignof({name}) == _Alignof({old})"), name);
-    // A struct that starts with its own size may grow.
-    if members.first() != Some(&"size") {
-        output += &assertion(&format!("sizeof({name}) == sizeof({old})"), name);
-    }
+    // Even one that states its size: a program that lists all its members would get a warning.
+    output += &assertion(&format!("sizeof({name}) == sizeof({old})"), name);
     Some(output)
 }
 
@@ -110,7 +108,7 @@ mod tests {
     #[test]
     fn additions_and_new_argument_names_pass() {
         after("} immring_status;", "IMMRING_NEW = -99, } immring_status;").unwrap();
-        after("} immring_platform;", "void *more; } immring_platform; int added(void);").unwrap();
+        after("} immring_platform;", "} immring_platform; int added(void);").unwrap();
         after("(int status)", "(int code)").unwrap();
     }
 
@@ -120,6 +118,7 @@ mod tests {
             ("IMMRING_END = 2", "IMMRING_END = 3", "IMMRING_END"),
             ("IMMRING_BARRIER_FLUSH = 3,", "", "IMMRING_BARRIER_FLUSH"),
             ("} immring_channel;", "int more; } immring_channel;", "immring_channel has"),
+            ("} immring_platform;", "void *more; } immring_platform;", "immring_platform has"),
             ("  void *context;", "int more; void *context;", "immring_platform.context"),
             ("uint64_t word)", "uint32_t word)", "immring_platform.doorbell"),
             ("uint64_t *count)", "uint32_t *count)", "immring_signs_of_life"),

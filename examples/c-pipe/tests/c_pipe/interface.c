@@ -7,7 +7,7 @@
 #define TEST(name) \
     int name(const void *first, const void *second, size_t size, void *board, void (*step)(void *))
 
-static const immring_platform plain = { .size = sizeof(immring_platform) };
+static const immring_platform plain = { sizeof(immring_platform), NULL, NULL, NULL, NULL };
 
 struct calls {
     unsigned doorbells, barriers[4];
@@ -43,10 +43,7 @@ int attach_status(const void *description, size_t size)
 TEST(converse)
 {
     struct calls calls = { 0, { 0 } };
-    const immring_platform hooked = {
-        .size = sizeof(hooked), .context = &calls,
-        .translate = translate, .doorbell = doorbell, .barrier = barrier,
-    };
+    const immring_platform hooked = { sizeof(hooked), &calls, translate, doorbell, barrier };
     immring_channel a = { { 0 } }, b = { { 0 } };
     const void *message;
     void *slot;
@@ -97,8 +94,8 @@ TEST(converse)
 
 TEST(misuse)
 {
-    const immring_platform moved = { .size = sizeof(moved), .translate = translate };
-    const immring_platform short_of_members = { .size = 8 };
+    const immring_platform moved = { sizeof(moved), NULL, translate, NULL, NULL };
+    const immring_platform short_of_members = { 8, NULL, NULL, NULL, NULL };
     immring_channel a = { { 0 } }, b = { { 0 } }, copy;
     const void *message;
     void *slot;

@@ -84,26 +84,26 @@ static immring_status share(struct rig *rig, immring_channel *channel, int end, 
 int a_channel_on_the_nic_sleeps_and_wakes(struct rig *rig)
 {
     struct port port = { .rig = rig };
-    const immring_platform on_nic = {
-        .size = sizeof(on_nic), .context = &port, .translate_area = translate_area,
+    const immring_platform_v2 on_nic = {
+        .base = { .size = sizeof(on_nic), .context = &port }, .translate_area = translate_area,
         .clean = clean, .invalidate = invalidate, .ring_index = ring_index, .arm_index = arm_index,
     };
-    immring_platform half = on_nic;
+    immring_platform_v2 half = on_nic;
     immring_channel channel = { { 0 } }, peer = { { 0 } };
     const void *message;
     size_t len;
 
     half.invalidate = NULL;
-    CHECK(attach(rig, &channel, 0, &half) == IMMRING_MISSING_CALLBACK);
+    CHECK(attach(rig, &channel, 0, &half.base) == IMMRING_MISSING_CALLBACK);
     half = on_nic, half.arm_index = NULL;
-    CHECK(attach(rig, &channel, 0, &half) == IMMRING_MISSING_CALLBACK);
-    CHECK(attach(rig, &channel, BY_SEND, &on_nic) == IMMRING_INCOHERENT);
+    CHECK(attach(rig, &channel, 0, &half.base) == IMMRING_MISSING_CALLBACK);
+    CHECK(attach(rig, &channel, BY_SEND, &on_nic.base) == IMMRING_INCOHERENT);
     CHECK(immring_arm(&channel) == IMMRING_NOT_ATTACHED);
     CHECK(immring_event_received(&channel) == IMMRING_NOT_ATTACHED);
     BAD(immring_arm(NULL));
     BAD(immring_event_received(NULL));
 
-    OK(attach(rig, &channel, 0, &on_nic));
+    OK(attach(rig, &channel, 0, &on_nic.base));
     OK(attach(rig, &peer, PEER, &plain));
     CHECK(port.areas == (1u << IMMRING_AREA_DOORBELL) - 1);
     for (unsigned round = 0; round < 200; round++) {
@@ -232,7 +232,9 @@ static int finishes(struct rig *rig, immring_channel *channel)
 int transfers_move_memory_and_give_it_back(struct rig *rig)
 {
     struct port port = { .rig = rig };
-    const immring_platform stoppable = { .size = sizeof(stoppable), .context = &port, .stop = stop };
+    const immring_platform_v2 stoppable = {
+        .base = { .size = sizeof(stoppable), .context = &port }, .stop = stop,
+    };
     unsigned char *local = rig->memory[0].start, *remote = rig->memory[1].start;
     const uint64_t address = rig->memory[0].address;
     const uint32_t key = rig->memory[0].key;
@@ -252,7 +254,7 @@ int transfers_move_memory_and_give_it_back(struct rig *rig)
     size_t len;
 
     OK(immring_queue_attach(&queue, rig->descriptions[0], rig->size, &plain, &inbox, 1, entries, 16));
-    OK(immring_attach_shared(&channel, rig->descriptions[0], rig->size, &stoppable, &queue));
+    OK(immring_attach_shared(&channel, rig->descriptions[0], rig->size, &stoppable.base, &queue));
     OK(attach(rig, &peer, PEER, &plain));
     OK(immring_enable_transfers(&channel, &room, 0));
     OK(open_grant(rig, &transfer.token, IMMRING_MAY_WRITE + IMMRING_MAY_READ + IMMRING_MAY_APPLY_ATOMICS));
@@ -289,7 +291,7 @@ int transfers_move_memory_and_give_it_back(struct rig *rig)
 
     /* Detaching frees the inbox and the room. */
     OK(immring_detach(&channel));
-    OK(immring_attach_shared(&channel, rig->descriptions[1], rig->size, &stoppable, &queue));
+    OK(immring_attach_shared(&channel, rig->descriptions[1], rig->size, &stoppable.base, &queue));
     OK(immring_enable_transfers(&channel, &room, 4096));
     OK(immring_stop(&channel));
     CHECK(immring_send(&channel, "", 0) == IMMRING_STOPPED);
@@ -299,7 +301,9 @@ int transfers_move_memory_and_give_it_back(struct rig *rig)
 int transfers_refuse_misuse(struct rig *rig)
 {
     struct port port = { .rig = rig };
-    const immring_platform stoppable = { .size = sizeof(stoppable), .context = &port, .stop = stop };
+    const immring_platform_v2 stoppable = {
+        .base = { .size = sizeof(stoppable), .context = &port }, .stop = stop,
+    };
     struct { immring_transfer known; uint64_t later; } newer = {
         { .size = sizeof(newer), .operation = IMMRING_READ, .len = 8 }, 1
     };
@@ -313,8 +317,8 @@ int transfers_refuse_misuse(struct rig *rig)
     OK(attach(rig, &a, PEER, &plain));
     CHECK(immring_enable_transfers(&a, &room, 0) == IMMRING_MISSING_CALLBACK);
     CHECK(immring_stop(&a) == IMMRING_MISSING_CALLBACK);
-    OK(attach(rig, &a, 0, &stoppable));
-    OK(attach(rig, &b, PEER + 1, &stoppable));
+    OK(attach(rig, &a, 0, &stoppable.base));
+    OK(attach(rig, &b, PEER + 1, &stoppable.base));
     CHECK(immring_start(&a, transfer, NULL, 0) == IMMRING_NO_TRANSFERS);
     CHECK(immring_finish(&a, &outcome) == IMMRING_NO_TRANSFERS);
     BAD(immring_enable_transfers(NULL, &room, 0));
@@ -355,25 +359,25 @@ int transfers_refuse_misuse(struct rig *rig)
 
 int a_platform_may_be_older_or_newer(struct rig *rig)
 {
-    struct { immring_platform known; void *later; } newer = { { .size = sizeof(newer) }, &newer };
-    immring_platform older;
+    struct { immring_platform_v2 known; void *later; } newer = { { .base.size = sizeof(newer) }, &newer };
+    immring_platform_v2 older;
     immring_channel a = { { 0 } }, b = { { 0 } };
     const void *message;
     size_t len;
 
     /* What follows the first release's members is not the library's to read. */
     memset(&older, 0xa5, sizeof(older));
-    memset(&older, 0, offsetof(immring_platform, translate_area));
-    older.size = offsetof(immring_platform, translate_area) + 1;
-    BAD(attach(rig, &a, 0, &older));
-    older.size = (size_t)-8;
-    BAD(attach(rig, &a, 0, &older));
-    older.size = offsetof(immring_platform, translate_area);
-    OK(attach(rig, &a, 0, &older));
+    memset(&older, 0, sizeof(immring_platform));
+    older.base.size = sizeof(immring_platform) + 1;
+    BAD(attach(rig, &a, 0, &older.base));
+    older.base.size = (size_t)-8;
+    BAD(attach(rig, &a, 0, &older.base));
+    older.base.size = sizeof(immring_platform);
+    OK(attach(rig, &a, 0, &older.base));
 
-    CHECK(attach(rig, &b, PEER, &newer.known) == IMMRING_UNKNOWN_MEMBER);
+    CHECK(attach(rig, &b, PEER, &newer.known.base) == IMMRING_UNKNOWN_MEMBER);
     newer.later = NULL;
-    OK(attach(rig, &b, PEER, &newer.known));
+    OK(attach(rig, &b, PEER, &newer.known.base));
     OK(immring_send(&a, "old", 3));
     OK(immring_arm(&a));
     rig->step(rig->board);
