@@ -278,7 +278,7 @@ cfg_select! {
 pub(crate) mod rxe {
     use core::mem::offset_of;
 
-    use super::{Hooks, Platform, outcome};
+    use super::{Hooks, PlatformV2, outcome};
 
     pub(crate) type Qp = immring_rxe::QueuePair<Doorbell>;
     pub(crate) type Cq = immring_rxe::CompletionQueue<Hooks>;
