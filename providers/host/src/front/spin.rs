@@ -19,6 +19,8 @@ const BRIEF: Duration = Duration::from_millis(10);
 pub(super) enum Spin {
     /// It keeps the CPU: on a busy machine, yielding would give away a whole time slice.
     Brief,
+    /// The same, unless the device needs it. The last waits were short, so an answer is on its way.
+    Expectant,
     /// It yields, since whoever it waits for may need this CPU.
     Polite,
     /// Without end, or nearly.
@@ -28,10 +30,10 @@ pub(super) enum Spin {
 
 impl Spin {
     pub(super) fn pause(self, device_needs_cpu: bool) {
-        if self == Self::Polite || device_needs_cpu {
-            thread::yield_now();
-        } else {
-            hint::spin_loop();
+        match self {
+            Self::Polite => thread::yield_now(),
+            Self::Expectant | Self::Long if device_needs_cpu => thread::yield_now(),
+            _ => hint::spin_loop(),
         }
     }
 }
@@ -82,6 +84,8 @@ impl Spinner {
             Spin::Over
         } else if self.adapts && elapsed >= SHORTEST {
             Spin::Polite
+        } else if self.adapts && length > SHORTEST {
+            Spin::Expectant
         } else if length <= BRIEF {
             Spin::Brief
         } else {
@@ -130,6 +134,16 @@ mod tests {
         assert_eq!(spins, [20, 400, 700, 800, 1900]);
         let idle = [1_000_000; 9].map(|micros| wait(&spinner, micros).as_micros());
         assert_eq!(idle, [2000, 1000, 500, 250, 125, 62, 31, 20, 20]);
+    }
+
+    #[test]
+    fn only_a_spin_that_has_grown_offers_the_device_its_cpu_at_once() {
+        let spinner = Spinner::new(&Config::new());
+        let first = |micros| {
+            wait(&spinner, micros);
+            spinner.after(Duration::ZERO, spinner.length.get().unwrap(), &mut spinner.start())
+        };
+        assert_eq!([1_000_000, 400].map(first), [Spin::Brief, Spin::Expectant]);
     }
 
     #[test]
