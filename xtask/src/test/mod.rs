@@ -71,7 +71,7 @@ pub(crate) struct Args {
     /// Run the device suites on this RDMA device of this machine, and nothing else
     #[arg(long, value_name = "NAME", conflicts_with_all = ["only", "skip"])]
     device: Option<String>,
-    /// Do not build the `immring` command; tests that need it will fail
+    /// Do not build the `immring` command or the host's C library; tests that need them will fail
     #[arg(long)]
     no_cli: bool,
     /// The limit for each test program [default: 600, or 7200 with --deep]

@@ -35,8 +35,6 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_sen
 			wr->imm_data = bswap_32(wr->imm_data);
 		if (planted("ignored-inline"))
 			wr->send_flags &= ~IBV_SEND_INLINE;
-		if (planted("ignored-fence"))
-			wr->send_flags &= ~IBV_SEND_FENCE;
 		if (planted("short-reads") && read && length > 1)
 			wr->sg_list->length--;
 		if (planted("no-empty-requests") && (read || write) && !length) {

@@ -27,6 +27,7 @@ pub(super) enum Operation<'a> {
 
 /// The bytes of a SEND or WRITE.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Payload<'a> {
     /// Copied into the request as it is posted.
     Inline(&'a [u8]),
