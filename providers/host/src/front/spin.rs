@@ -29,6 +29,10 @@ pub(super) enum Spin {
 }
 
 impl Spin {
+    pub(super) fn is_brief(self) -> bool {
+        matches!(self, Self::Brief | Self::Expectant)
+    }
+
     pub(super) fn pause(self, device_needs_cpu: bool) {
         match self {
             Self::Polite => thread::yield_now(),

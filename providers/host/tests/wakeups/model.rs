@@ -149,3 +149,9 @@ pub(crate) enum Spin {
     Brief,
     Over,
 }
+
+impl Spin {
+    pub(crate) fn is_brief(self) -> bool {
+        self == Self::Brief
+    }
+}

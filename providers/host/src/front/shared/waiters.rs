@@ -91,7 +91,7 @@ impl Waiters {
                 self.stand(place, Sleeper::Spinning);
                 drop(guard);
                 // The lock is not fair, so another thread needs a moment to take it.
-                if matches!(spin, Spin::Brief | Spin::Expectant) {
+                if spin.is_brief() {
                     hint::spin_loop()
                 } else {
                     thread::yield_now()
