@@ -132,7 +132,12 @@ impl Guest {
 
     /// Runs a shell script to success and returns its stdout.
     pub fn sh(&self, script: &str) -> Result<String> {
-        let output = self.spawn_sh(script)?.wait(PATIENCE)?;
+        self.sh_within(script, PATIENCE)
+    }
+
+    /// The same, for one that takes long.
+    pub fn sh_within(&self, script: &str, limit: Duration) -> Result<String> {
+        let output = self.spawn_sh(script)?.wait(limit)?;
         let stderr = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "`{script}` failed ({}): {stderr}", output.status);
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())

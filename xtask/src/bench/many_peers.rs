@@ -1,6 +1,7 @@
 //! Thousands of small channels in one hub: memory for each, and the CPU that all take when idle.
 
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use immring_guest::tool::read;
@@ -10,20 +11,19 @@ use super::build;
 use super::report::{Row, Table, Target};
 
 const CHANNELS: &str = "10000";
-/// Emulation makes connecting slow. These fill one of a hub's completion queues.
-const IN_GUEST: &str = "2900";
+/// Emulation makes connecting slow.
+const IN_GUEST: Duration = Duration::from_secs(1200);
 
 pub(super) fn table(guest: &Guest) -> Result<Table> {
     let program = build("immring-bench", "many-peers")?;
     let on_tcp = read(Command::new(&program).args(["tcp", CHANNELS, "127.0.0.1"]))?;
     let mut launcher = Command::new(crate::model::build()?);
     let on_model = read(launcher.arg("--").arg(&program).args(["model", CHANNELS, "127.0.0.1"]))?;
-    let on_rxe = guest.sh(&format!("'{}' cm {IN_GUEST} {}", program.display(), guest.ipv4(RXE)))?;
+    let script = format!("'{}' cm {CHANNELS} {}", program.display(), guest.ipv4(RXE));
+    let on_rxe = guest.sh_within(&script, IN_GUEST)?;
 
     let mut rows = Vec::new();
-    for (count, place, line) in
-        [(CHANNELS, "tcp", on_tcp), (CHANNELS, "the model", on_model), (IN_GUEST, "rxe", on_rxe)]
-    {
+    for (place, line) in [("tcp", on_tcp), ("the model", on_model), ("rxe", on_rxe)] {
         let figures = line.split_whitespace().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
         let [resident, slabs, mappings, idle] = figures[..] else {
             bail!("`{line}` is not four figures");
@@ -32,7 +32,7 @@ pub(super) fn table(guest: &Guest) -> Result<Table> {
             rows.push(Row::once(&format!("{work}, {place}"), ours, against, theirs, unit, target));
         };
         let within = Target::AtMost(1.0);
-        row(&format!("Memory for each of {count}"), resident, "the budget", 32.0, "KiB", within);
+        row(&format!("Memory for each of {CHANNELS}"), resident, "the budget", 32.0, "KiB", within);
         // The model has no kernel objects, and the guest's CPU time is the emulator's.
         if place != "the model" {
             row(
@@ -47,7 +47,7 @@ pub(super) fn table(guest: &Guest) -> Result<Table> {
         if place == "rxe" {
             row("Mappings for each", mappings, "one", 1.0, "", Target::None);
         } else {
-            row(&format!("CPU for all {count}, idle"), idle, "the budget", 2.0, "%", within);
+            row(&format!("CPU for all {CHANNELS}, idle"), idle, "the budget", 2.0, "%", within);
         }
     }
     Ok(Table { title: "Many peers".into(), against: "Against", charted: false, rows })
