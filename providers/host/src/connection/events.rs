@@ -189,14 +189,17 @@ impl Connection {
         Ok(())
     }
 
-    pub(super) fn start_ticking(&self, peer_timeout: Option<Duration>) -> Result<()> {
-        self.state.liveness.set(peer_timeout.map(|_| Liveness::default()));
-        self.subscription.repeat_in_step(peer_timeout.map(Liveness::tick_period))?;
-        self.state.reminder.start(self.reactor());
-        Ok(())
+    pub(super) fn watch_peer(&self, peer_timeout: Option<Duration>) -> Result<()> {
+        self.start_ticking(peer_timeout).map(|()| self.state.reminder.start(self.reactor()))
     }
 
-    /// Bounds the wait for a close's last confirmation, peer timeout or not.
+    fn start_ticking(&self, peer_timeout: Option<Duration>) -> Result<()> {
+        self.state.liveness.set(peer_timeout.map(|_| Liveness::default()));
+        self.subscription.repeat_in_step(peer_timeout.map(Liveness::tick_period))
+    }
+
+    /// Bounds the wait for a close's last confirmation, peer timeout or not. A call that would block
+    /// takes its own ticks, so this needs no reminder, and starts no thread.
     pub(super) fn linger(&self, closed: Attempt<()>) -> Attempt<()> {
         match closed {
             Err(Obstacle::WouldBlock)

@@ -166,7 +166,7 @@ impl Progress {
         tracing::debug!(?endpoint.addresses, device.name, device.provider, "channel open");
         let (endpoint, inbox, state) = (endpoint.into(), self.inbox, Default::default());
         let connection = Connection { link, endpoint, subscription, device, inbox, state };
-        connection.start_ticking(config.settings.peer_timeout()).map(|()| connection)
+        connection.watch_peer(config.settings.peer_timeout()).map(|()| connection)
     }
 
     pub(super) fn abandon(self, role: Role) {

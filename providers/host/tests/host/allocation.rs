@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use immring::{Channel, Interest};
 
 use crate::rig::Rig;
-use crate::support::{both, done};
+use crate::support::{alone, both, done};
 
 static HEAP_BYTES: AtomicUsize = AtomicUsize::new(0);
 
@@ -53,6 +53,14 @@ fn the_counter_sees_an_allocation() {
 }
 
 everywhere!(blocking_calls_allocate_nothing, calls_that_would_block_allocate_nothing);
+
+/// Nothing is left for a call to set up, where no other test has done so.
+#[test]
+fn the_first_channel_of_a_process_allocates_nothing() {
+    if alone() {
+        blocking_calls_allocate_nothing(&Rig::sim());
+    }
+}
 
 fn blocking_calls_allocate_nothing(rig: &Rig) {
     const ROUNDS: usize = 50;
