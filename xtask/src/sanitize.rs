@@ -89,7 +89,9 @@ pub(crate) fn with_address_sanitizer(cargo: &mut Command) {
 }
 
 fn instrument(name: &str, cargo: &mut Command) {
-    cargo.env("RUSTC_BOOTSTRAP", "1").env("RUSTFLAGS", format!("-Zsanitizer={name}"));
+    cargo
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("RUSTFLAGS", format!("-Zsanitizer={name} --cfg sanitized"));
     cargo.arg("--target-dir").arg(cargo::root().join("target/sanitize").join(name));
 }
 

@@ -156,6 +156,9 @@ mod in_guest {
             thread::spawn(move || Vec::from_iter(take.iter().map(|it| it.recv().map(drop))));
         // SAFETY: the call has no preconditions.
         assert_eq!(unsafe { libc::setuid(NOBODY) }, 0);
+        // Or a leak checker could not inspect the process.
+        rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::Dumpable)
+            .unwrap();
         // The first is refused when it asks rdma_cm for news, and the second when it arms its queue.
         let ends = [(Bootstrap::Cm, Wait::Spin), (Bootstrap::Tcp, Wait::Sleep)];
         let _peers = ends.map(|(bootstrap, wait)| {

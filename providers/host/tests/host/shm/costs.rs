@@ -18,6 +18,9 @@ fn forbid_system_calls() {
         step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
         step(BPF_JMP | BPF_JEQ, 1, libc::SYS_clock_nanosleep as u32),
         step(BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+        // The sleep goes on by this, once a leak checker has stopped the thread.
+        step(BPF_JMP | BPF_JEQ, 1, libc::SYS_restart_syscall as u32),
+        step(BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
         step(BPF_RET, 0, libc::SECCOMP_RET_KILL_PROCESS),
     ];
     let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
@@ -33,7 +36,10 @@ fn messages_take_no_system_call_while_both_ends_are_awake() {
     if !alone() {
         return;
     }
-    let pairs = [Notify::Imm, Notify::Send, Notify::Poll].map(|it| pair(&config().notify(it)));
+    // The timer runs, but its first tick must not fall within a slow run.
+    let config = config().peer_timeout(Some(Duration::from_secs(3600)));
+    let modes = [Notify::Imm, Notify::Send, Notify::Poll];
+    let pairs = modes.map(|it| pair(&config.clone().notify(it)));
     let cross = |from: &Channel, to: &Channel, len: usize| {
         // Credits go both ways first: a call that is refused may ask whether the peer is there.
         [from, to, from].iter().for_each(|end| end.try_flush().unwrap());
