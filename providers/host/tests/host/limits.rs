@@ -152,8 +152,9 @@ mod in_guest {
             return;
         }
         let (give, take) = mpsc::channel::<Channel>();
+        // It gives the channels back: it could not stop them either, and so would leak them.
         let older =
-            thread::spawn(move || Vec::from_iter(take.iter().map(|it| it.recv().map(drop))));
+            thread::spawn(move || Vec::from_iter(take.iter().map(|it| (it.recv().map(drop), it))));
         // SAFETY: the call has no preconditions.
         assert_eq!(unsafe { libc::setuid(NOBODY) }, 0);
         // Or a leak checker could not inspect the process.
@@ -167,7 +168,8 @@ mod in_guest {
             peer
         });
         drop(give);
-        for error in older.join().unwrap().into_iter().map(Result::unwrap_err) {
+        for (received, _channel) in older.join().unwrap() {
+            let error = received.unwrap_err();
             assert_eq!(error.limit(), Some(Limit::Credentials), "{error}");
             assert!(error.to_string().contains("before starting threads"), "{error}");
         }

@@ -166,6 +166,7 @@ pub(crate) fn alone() -> bool {
     command.args(["--include-ignored", "--exact", thread::current().name().unwrap()]);
     let output = command.env(MARK, "1").output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && report.contains("1 passed"), "{report}");
+    let (status, errors) = (output.status, String::from_utf8_lossy(&output.stderr));
+    assert!(status.success() && report.contains("1 passed"), "{status}: {report}{errors}");
     false
 }
