@@ -76,6 +76,9 @@ pub(crate) fn read(pair: &mut Pair<'_>) {
         let bytes = pattern(len, len);
         pair.b.memory.put(FROM, &bytes);
         pair.a.memory.clear(0, TO + len + GUARD);
+        if len == 0 {
+            prepare_for_empty_reads(pair);
+        }
         pair.a.read(pair.b.remote(FROM), pair.a.local(TO, len), SIGNALLED);
         pair.finish();
         pair.a.memory.assert_holds(TO, &bytes, "the bytes read");
@@ -84,7 +87,15 @@ pub(crate) fn read(pair: &mut Pair<'_>) {
     }
 }
 
+/// siw may answer one with the length of what it sent last, so this makes that empty too.
+fn prepare_for_empty_reads(pair: &mut Pair<'_>) {
+    pair.b.write(Source::Inline(&[]), pair.a.remote(0), None, SIGNALLED);
+    pair.b.ring();
+    pair.until("an empty WRITE to finish", |pair| pair.b.is_idle());
+}
+
 pub(crate) fn empty_spans_need_no_key(pair: &mut Pair<'_>) {
+    prepare_for_empty_reads(pair);
     let nothing = Local { addr: 0, len: 0, key: 0x00de_ad00 };
     pair.b.post_recv(0, 8);
     pair.a.write(Source::Registered(nothing), pair.b.remote(0), None, QUIET);
